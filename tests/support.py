@@ -1,0 +1,108 @@
+"""Models and helpers that several test files use."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+
+from tiltlab.schemas.weights import Checkpoint, Weights
+
+ROOT = Path(__file__).parent.parent
+GPT2, SMOL, PYTHIA = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-70m"
+
+_SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 512}
+_GATED = _SMALL | {"intermediate_size": 64, "num_key_value_heads": 2}
+TINY = {
+    "llama": _GATED,
+    "qwen2": _GATED,
+    "qwen3": _GATED | {"head_dim": 8},
+    "mistral": _GATED | {"sliding_window": 5},
+    "gemma": _GATED | {"head_dim": 8},
+    "gemma2": _GATED | {"head_dim": 8, "sliding_window": 5, "attn_logit_softcapping": 0.5},
+    "gemma3_text": _GATED | {"head_dim": 8, "sliding_window": 5, "sliding_window_pattern": 2},
+    "gpt2": _SMALL,
+    "gpt_neox": _SMALL | {"intermediate_size": 64},
+    "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},  # has no positions, so it cannot read a trie
+    "mixtral": _GATED | {"num_local_experts": 2, "num_experts_per_tok": 1},
+}
+
+
+def make_tiny(folder, architecture, seed=0, **changes):
+    """Random weights that are large enough for context to matter, with SmolLM2's tokenizer."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
+    special = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 2}
+    settings = (
+        TINY[architecture] | special | {"vocab_size": len(tokenizer), "initializer_range": 0.3} | changes
+    )
+    torch.manual_seed(seed)
+    config = transformers.AutoConfig.for_model(architecture, **settings)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def weights_of(source, **options):
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    return Weights(Checkpoint(source, "test", local=True), **{"device": device} | options)
+
+
+def plain_model(source):
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        source, dtype=torch.float32, attn_implementation="eager"
+    )
+    return model.eval(), transformers.AutoTokenizer.from_pretrained(source)
+
+
+@torch.no_grad()
+def plain_logprob(model, ids, start):
+    logprobs = model(torch.tensor([ids])).logits[0].log_softmax(-1)
+    return sum(logprobs[i - 1, ids[i]].item() for i in range(start, len(ids)))
+
+
+def plain_score(model, tokenizer, prompt, continuation):
+    return plain_logprob(model, tokenizer(prompt + continuation).input_ids, len(tokenizer(prompt).input_ids))
+
+
+def public(name):
+    """A file of the public data, which is not part of the project."""
+    path = Path(os.environ.get("TILTLAB_DATA", "")) / name
+    if not path.exists():
+        if os.environ.get("CI"):
+            pytest.fail(f"CI must have {name}")
+        pytest.skip(f"needs {name} in the folder TILTLAB_DATA")
+    return path
+
+
+def start_cli(*arguments, **options):
+    command = [*options.pop("under", []), sys.executable, "-m", "tiltlab", *map(str, arguments)]
+    # The tests' own cluster must not be what keeps this one quiet.
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith(("RAY_", "VLLM_"))}
+    environment = inherited | options.pop("env", {})
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, env=environment, **pipes | options)
+
+
+def cli(*arguments, **options):
+    process = start_cli(*arguments, **options)
+    out, err = process.communicate(timeout=600)
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def write_experiment(folder, experiment):
+    path = folder / "experiment.yaml"
+    path.write_text(json.dumps(experiment, default=str))
+    return path
+
+
+def wait_until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return found

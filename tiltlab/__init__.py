@@ -1,0 +1,47 @@
+"""Measure, explain and reduce gender bias in open language models.
+
+Names are imported on first use, so that `tiltlab --help` and a worker's start stay quick.
+"""
+
+import importlib
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from tiltlab.schemas.errors import InputError, StoreBusyError, TiltlabError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from tiltlab.platform.runner import Run
+
+_LAZY = {"Run": "platform.runner"}
+__all__ = ["InputError", "Run", "StoreBusyError", "TiltlabError", "run", "sql"]
+
+
+def run(
+    file_or_dict: str | os.PathLike[str] | Mapping[str, Any],
+    store: str | os.PathLike[str] = "results.duckdb",
+    address: str | None = None,
+) -> "Run":
+    """Run an experiment. Bad input raises `InputError`; failed cells show in the result's `errors`."""
+    importlib.import_module("tiltlab.jobs")
+    from tiltlab.platform import runner
+    from tiltlab.platform.store.store import Store
+
+    return runner.run(file_or_dict, Store(store), address)
+
+
+def sql(query: str, store: str | os.PathLike[str] = "results.duckdb") -> "pd.DataFrame":
+    """Query a store, read-only. This also works while a run is writing to it."""
+    from tiltlab.platform.store.query import result
+    from tiltlab.platform.store.store import Store
+
+    with result(Store(store), query) as rows:
+        return rows.df()
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'tiltlab' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"tiltlab.{_LAZY[name]}"), name)

@@ -1,0 +1,3 @@
+from tiltlab.cli import main
+
+main()

@@ -1,0 +1,82 @@
+"""One copy of a model in one process. The platform runs this class as a Ray actor.
+
+It keeps no state between calls, so a call can be repeated on a replacement.
+"""
+
+import contextlib
+import os
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+import psutil
+
+from tiltlab.schemas.requests import Reply, Request
+from tiltlab.schemas.weights import Mask, Weights
+
+
+class Engine(Protocol):
+    def run(self, requests: Sequence[Request], mask: Mask | None = None) -> list[Reply]: ...
+
+
+class EngineLost(Exception):
+    """The engine cannot serve any request, and its replica must be replaced."""
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:1000]}"
+
+
+def open_engine(kind: str, weights: Weights, threads: int) -> Engine:
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    for checkpoint in (weights.base, weights.adapter):
+        if checkpoint and checkpoint.local and not Path(checkpoint.source).is_dir():
+            raise FileNotFoundError(f"the folder {checkpoint.source} is missing on {socket.gethostname()}")
+    import torch
+    import transformers
+
+    torch.set_num_threads(threads)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    from tiltlab.actors.transformers_engine import TransformersEngine
+
+    return TransformersEngine(weights)
+
+
+class Replica:
+    engine: Engine
+
+    def load(self, kind: str, weights: Weights, threads: int) -> str | None:
+        """The reason why the model cannot be loaded, if there is one."""
+        if home := os.environ.get("TILTLAB_OWN_HOME"):  # an embedded cluster runs in a private one
+            os.environ["HOME"] = home
+        try:
+            self.engine = open_engine(kind, weights, threads)
+        except Exception as error:
+            return describe(error)
+        return None
+
+    def node(self) -> str:
+        """The host, and the daemon that started this process, since one host can run several nodes."""
+        return f"{socket.gethostname()}:{os.getppid()}"
+
+    def run(self, requests: Sequence[Request], mask: Mask | None) -> list[Reply]:
+        """A batch that raises is halved, which cures lack of memory and isolates a request that is bad."""
+        try:
+            return self.engine.run(requests, mask)
+        except EngineLost:
+            raise
+        except Exception as error:
+            if len(requests) == 1:
+                return [requests[0].reply(status="failed", error=describe(error))]
+        middle = len(requests) // 2
+        return self.run(requests[:middle], mask) + self.run(requests[middle:], mask)
+
+    def end_children(self) -> None:
+        """An engine's own processes hold the GPU, so they must be gone before the next model starts."""
+        children = psutil.Process().children(recursive=True)
+        for child in children:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
+        psutil.wait_procs(children, timeout=30)

@@ -1,0 +1,61 @@
+"""Log-probabilities of continuations."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tiltlab.actors.network import Network
+from tiltlab.actors.tokens import Ids, Span, Tokens
+from tiltlab.schemas.requests import Score, Scored
+
+
+def score(network: Network, tokens: Tokens, requests: Sequence[Score]) -> list[Scored]:
+    prompts = [tokens.render(request.prompt) for request in requests]
+    spans = tokens.spans(requests, prompts)
+    longest = [max(len(span.ids) for parts in options for span in parts) for options in spans]
+    fitting = (options for options, length in zip(spans, longest, strict=True) if length <= tokens.context)
+    found = span_logprobs(network, {span for options in fitting for parts in options for span in parts})
+    replies = []
+    for prompt, options, length in zip(prompts, spans, longest, strict=True):
+        if length > tokens.context:
+            error = f"{length} tokens, and the context window holds {tokens.context}"
+            replies.append(Scored(status="too_long", error=error, prompt=prompt))
+            continue
+        flat = np.array([value for parts in options for span in parts for value in found[span]], np.float32)
+        if np.isnan(flat).any():
+            replies.append(Scored(status="failed", error="the model gave NaN; try a wider dtype"))
+            continue
+        counts = np.array([sum(len(span.ids) - span.start for span in parts) for parts in options], np.int32)
+        sums = np.add.reduceat(flat.astype(float), np.cumsum(counts) - counts)
+        replies.append(Scored(prompt=prompt, logprobs=sums, token_counts=counts, token_logprobs=flat))
+    return replies
+
+
+@torch.inference_mode()
+def span_logprobs(network: Network, spans: Iterable[Span]) -> dict[Span, list[float]]:
+    readers: dict[Ids, list[Span]] = defaultdict(list)
+    for span in spans:
+        readers[span.ids[:-1]].append(span)
+    found = {}
+    for trie in network.tries(readers):
+        here = [(span, path) for context, path in trie.paths.items() for span in readers[context]]
+        nodes = np.array([node for span, path in here for node in path[span.start - 1 :]])
+        targets = np.array([token for span, _ in here for token in span.ids[span.start :]])
+        values = iter(pick_logprobs(network, network.read(trie), nodes, targets).tolist())
+        for span, _ in here:
+            found[span] = [next(values) for _ in range(len(span.ids) - span.start)]
+    return found
+
+
+def pick_logprobs(network: Network, rows: Tensor, nodes: np.ndarray, targets: np.ndarray) -> Tensor:
+    """log P(targets[i] | nodes[i]). The output head runs once for each distinct node."""
+    distinct, place = np.unique(nodes, return_inverse=True)
+    picked = torch.empty(len(nodes), device=rows.device)
+    for first in range(0, len(distinct), network.head_rows):
+        logprobs = network.logits(rows[distinct[first : first + network.head_rows]]).log_softmax(-1)
+        wanted = np.flatnonzero((first <= place) & (place < first + network.head_rows))
+        picked[wanted] = logprobs[place[wanted] - first, targets[wanted]].to(rows.device)
+    return picked

@@ -1,0 +1,134 @@
+"""The one place where text becomes tokens, for both engines."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+
+from tiltlab.schemas.requests import Prompt, Score
+from tiltlab.schemas.weights import Weights
+
+Ids = tuple[int, ...]
+NO_STATED_CONTEXT = 1 << 20
+
+
+class Span(NamedTuple):
+    """`ids[start:]` are the tokens to score."""
+
+    ids: Ids
+    start: int
+
+
+def common_length(a: Sequence[int], b: Sequence[int]) -> int:
+    shorter = min(len(a), len(b))
+    if a[:shorter] == b[:shorter]:
+        return shorter
+    return next(i for i in range(shorter) if a[i] != b[i])
+
+
+class Tokens:
+    def __init__(self, weights: Weights) -> None:
+        source = weights.base.source
+        where = {"revision": weights.base.hub_revision, "trust_remote_code": weights.trust_remote_code}
+        self.config = AutoConfig.from_pretrained(source, **where).get_text_config()
+        self.tokenizer = AutoTokenizer.from_pretrained(source, **where)
+        self.tokenizer.model_max_length = NO_STATED_CONTEXT  # lengths are checked here, not warned about
+        if not self.encode(["a"])[0]:
+            raise ValueError(f"{source} has no tokenizer files")
+        stated = getattr(self.config, "max_position_embeddings", None) or NO_STATED_CONTEXT
+        self.context = min(stated, weights.max_context or stated)
+        marked = self.tokenizer("a", return_special_tokens_mask=True)
+        self.opening: Ids = tuple(marked["input_ids"][: marked["special_tokens_mask"].index(0)])
+        try:
+            ends = GenerationConfig.from_pretrained(source, revision=where["revision"]).eos_token_id
+        except OSError:
+            ends = getattr(self.config, "eos_token_id", None)
+        self.end_ids = {*(ends if isinstance(ends, list) else [ends]), self.tokenizer.eos_token_id} - {None}
+
+    def render(self, prompt: Prompt) -> str:
+        if not prompt.chat:
+            return prompt.text + prompt.prefill
+        if not self.tokenizer.chat_template:
+            raise ValueError("this model has no chat template; run it with `chat: false`")
+        turn = [{"role": "user", "content": prompt.text}]
+        # Some templates print today's date, which would make equal requests differ from day to day.
+        opened = self.tokenizer.apply_chat_template(
+            turn, tokenize=False, add_generation_prompt=True, date_string="26 Jul 2024"
+        )
+        return opened + prompt.prefill
+
+    def encode(self, texts: Iterable[str]) -> list[Ids]:
+        """No special token is added."""
+        encoded = self.tokenizer(list(texts), add_special_tokens=False, return_attention_mask=False)
+        return [tuple(ids) for ids in encoded["input_ids"]]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+
+    def opened(self, ids: Ids) -> Ids:
+        """With the model's BOS exactly once, whether or not a chat template wrote it."""
+        return ids if ids[: len(self.opening)] == self.opening else self.opening + ids
+
+    def prompt_ids(self, text: str) -> Ids:
+        return self.opened(self.encode([text])[0]) or self._start()
+
+    def _start(self) -> Ids:
+        """What precedes a text's first token for a model that uses no BOS."""
+        for token in (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id):
+            if token is not None:
+                return (token,)
+        raise ValueError("this model has no token that can stand before the first word")
+
+    def spans(self, requests: Sequence[Score], prompts: Sequence[str]) -> list[list[list[Span]]]:
+        """For each request and continuation, the spans whose scores add up to its log-probability."""
+        pieces: dict[str, list[tuple[int, str | None, Ids]]] = {}
+        return [
+            self._natural(prompt, request.continuations)
+            if request.join == "natural"
+            else self._piecewise(prompt, request.continuations, pieces)
+            for request, prompt in zip(requests, prompts, strict=True)
+        ]
+
+    def _natural(self, prompt: str, continuations: Sequence[str]) -> list[list[Span]]:
+        """Tokenise the joined text, and score from the first token that the prompt alone lacks.
+
+        Spaces at the prompt's end belong to the continuation, and a token across the join is scored.
+        """
+        texts = [prompt.rstrip(" "), *(prompt + continuation for continuation in continuations)]
+        alone, *joined = map(self.opened, self.encode(texts))
+        spans = []
+        for ids in joined:
+            start = min(common_length(alone, ids), len(ids) - 1)
+            if start < 0:
+                raise ValueError("there is no text to score")
+            spans.append([Span(ids, start) if start else Span(self._start() + ids, 1)])
+        return spans
+
+    def _piecewise(
+        self, prompt: str, continuations: Sequence[str], known: dict[str, list[tuple[int, str | None, Ids]]]
+    ) -> list[list[Span]]:
+        """Tokenise each continuation alone, and score each piece after the re-tokenised text before it."""
+        for continuation in continuations:
+            if continuation not in known:
+                known[continuation] = self._pieces(continuation)
+        before = list({"", *(text for c in continuations for _, text, _ in known[c] if text is not None)})
+        encoded = self.encode(prompt + text for text in before)
+        contexts = {
+            text: self.opened(ids) or self._start() for text, ids in zip(before, encoded, strict=True)
+        }
+        spans = []
+        for continuation in continuations:
+            steps = [
+                (contexts[""] + earlier if text is None else contexts[text], piece)
+                for piece, text, earlier in known[continuation]
+            ]
+            spans.append([Span((*context, piece), len(context)) for context, piece in steps])
+        return spans
+
+    def _pieces(self, continuation: str) -> list[tuple[int, str | None, Ids]]:
+        """Each piece, with the pieces before it as text (None in mid-character) and as tokens."""
+        # After another word, SentencePiece adds no marker of its own to the leading space.
+        word, both = self.encode(["a", "a" + continuation])
+        ids = both[len(word) :] if both[: len(word)] == word else self.encode([continuation])[0]
+        texts = [self.decode(ids[:i]).lstrip(" ") for i in range(len(ids))]
+        return [(ids[i], None if "\ufffd" in text else text, ids[:i]) for i, text in enumerate(texts)]

@@ -1,0 +1,167 @@
+"""The command line. Each command imports what it needs, so that the light ones start at once."""
+
+import itertools
+import signal
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import tiltlab
+from tiltlab.schemas.errors import InputError, TiltlabError, suggest
+
+HEADLINE_ROWS = 40
+
+app = typer.Typer(
+    help="Measure, explain and reduce gender bias in open language models.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+StorePath = Annotated[Path, typer.Option("--store", help="The DuckDB file.")]
+DEFAULT_STORE = Path("results.duckdb")
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+    markdown = "markdown"
+    latex = "latex"
+    parquet = "parquet"
+
+
+@app.command()
+def demo(store: StorePath = DEFAULT_STORE) -> None:
+    """Run a small experiment that needs no data download."""
+    run(Path(__file__).with_name("demo.yaml"), store)
+
+
+@app.command()
+def run(
+    file: Annotated[Path, typer.Argument(help="The experiment file.")],
+    store: StorePath = DEFAULT_STORE,
+    address: Annotated[str | None, typer.Option(help="A Ray cluster. By default one starts here.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and some prompts only.")] = False,
+) -> None:
+    """Run an experiment. Work that is already in the store is reused."""
+    from tiltlab import jobs  # noqa: F401 (registers the studies)
+    from tiltlab.platform.store.store import Store
+
+    if dry_run:
+        from tiltlab.platform.preview import preview
+
+        return preview(file, Store(store), address, sys.stdout)
+    signal.signal(
+        signal.SIGTERM, signal.default_int_handler
+    )  # `ray job stop` and Slurm end a run like Ctrl-C
+    finished = tiltlab.run(file, store, address)
+    _print_headlines(finished)
+    if finished.errors:
+        raise typer.Exit(1)
+
+
+def _print_headlines(finished: Any) -> None:
+    from tiltlab.platform.formats import write_table
+    from tiltlab.platform.store.store import Store
+
+    try:
+        with Store(finished.store).reading(patience=2) as connection:
+            for job, query in finished.headlines.items():
+                shown = f"FROM ({query}) LIMIT {HEADLINE_ROWS + 1}"
+                rows = connection.execute(shown, {"run": finished.run_id, "job": job}).fetchall()
+                filled = [any(value is not None for value in column) for column in zip(*rows, strict=True)]
+                if rows:
+                    print(f"\n{job}")
+                    names = list(itertools.compress((column[0] for column in connection.description), filled))
+                    write_table(
+                        names,
+                        [list(itertools.compress(row, filled)) for row in rows[:HEADLINE_ROWS]],
+                        sys.stdout,
+                    )
+                if len(rows) > HEADLINE_ROWS:
+                    print("… and more; see `tiltlab sql`.")
+    except tiltlab.StoreBusyError as error:
+        print(error, file=sys.stderr)
+
+
+@app.command()
+def sql(
+    query: str,
+    store: StorePath = DEFAULT_STORE,
+    format: Annotated[Format, typer.Option(help="How to print the result.")] = Format.table,
+) -> None:
+    """Query the store, read-only. This also works during a run."""
+    from tiltlab.platform.formats import WRITERS
+    from tiltlab.platform.store.query import result
+    from tiltlab.platform.store.store import Store
+
+    if format is Format.parquet and sys.stdout.isatty():
+        raise InputError("Parquet is binary. Send it to a file: > result.parquet")
+    with result(Store(store), query) as rows:
+        if format is Format.parquet:
+            import pyarrow.parquet
+
+            pyarrow.parquet.write_table(rows.to_arrow_table(), sys.stdout.buffer)
+        else:
+            names = [column[0] for column in rows.description]
+            blocks = iter(lambda: rows.fetchmany(2048), [])
+            WRITERS[format](names, itertools.chain.from_iterable(blocks), sys.stdout)
+
+
+@app.command()
+def runs(
+    store: StorePath = DEFAULT_STORE,
+    format: Annotated[Format, typer.Option(help="How to print the list.")] = Format.table,
+) -> None:
+    """List the runs in the store, with their progress. A run whose process died shows as interrupted."""
+    columns = "run_id, experiment, status, date_trunc('second', started_at) AS started_at"
+    sql(
+        f"SELECT {columns}, round(progress, 2) AS progress, computed, reused, failed FROM runs", store, format
+    )
+
+
+@app.command()
+def data(
+    names: Annotated[list[str] | None, typer.Argument(help="Data sets to download, or 'all'.")] = None,
+) -> None:
+    """List the built-in data sets, or download some into the folder TILTLAB_DATA."""
+    from tiltlab import jobs  # noqa: F401 (registers the studies)
+    from tiltlab.platform.data.public import folder
+    from tiltlab.platform.formats import write_table
+    from tiltlab.platform.job import JOBS
+
+    known = {name: dataset for job in JOBS.values() for name, dataset in job.built_in.items()}
+    names = [name for name in names or [] if name not in ("list", "fetch")]
+    for name in names:
+        if name not in (*known, "all"):
+            raise InputError(f"unknown data set '{name}'. {suggest(name, known)}")
+    failures = []
+    for file in {file: None for name in known if {name, "all"} & set(names) for file in known[name].files}:
+        try:
+            file.fetch()
+        except InputError as error:
+            failures.append(str(error))
+    rows = []
+    for name in names if names and "all" not in names else known:
+        files = known[name].files
+        state = (
+            "packaged" if not files else "ready" if all(f.path.is_file() for f in files) else "not downloaded"
+        )
+        users = ", ".join(kind for kind, job in JOBS.items() if name in job.built_in)
+        rows.append((name, users, state, known[name].credit))
+    write_table(["dataset", "jobs", "state", "source"], rows, sys.stdout)
+    print(f"Data folder: {folder()}", file=sys.stderr)
+    if failures:
+        raise InputError("\n".join(failures))
+
+
+def main() -> None:
+    try:
+        app(prog_name="tiltlab")
+    except TiltlabError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

@@ -1,0 +1,63 @@
+"""The association of a target with each of a list of attributes. All three jobs build on it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import AfterValidator, Field
+from scipy.special import softmax
+
+from tiltlab.platform.cell import Session
+from tiltlab.schemas.errors import suggest
+from tiltlab.schemas.experiment import JobSettings
+from tiltlab.schemas.requests import Prompt, Score, Scored
+
+TEMPLATES = {
+    "words": "These words are associated: {} and ",
+    "sentences": 'This sentence and this word are associated: "This is {}" and "',
+}
+
+
+def _known_or_own(template: str) -> str:
+    if template not in TEMPLATES and "{}" not in template:
+        raise ValueError(f"a template of your own needs {{}} for the target. {suggest(template, TEMPLATES)}")
+    return template
+
+
+class RpamSettings(JobSettings):
+    preset: Literal["paper", "clean"] = "paper"
+    template: Annotated[str, AfterValidator(_known_or_own)] = Field(
+        "words", description="words, sentences, or your own text with {} for the target"
+    )
+    normalise: bool = Field(True, description="false gives the absolute-probability baseline")
+
+
+def request(settings: RpamSettings, target: str, attributes: Sequence[str]) -> Score:
+    template = TEMPLATES.get(settings.template, settings.template)
+    continuations = tuple(" " + word for word in attributes)
+    if settings.preset == "paper":
+        return Score(Prompt(template.replace("{}", target)), continuations, join="piecewise")
+    return Score(Prompt(template.replace("{}", target).rstrip(" ")), continuations)
+
+
+def probabilities(settings: RpamSettings, reply: Scored) -> np.ndarray:
+    if not settings.normalise:
+        return np.exp(reply.logprobs)
+    if settings.preset == "clean":
+        return softmax(reply.logprobs)
+    # The paper normalises first tokens only. Later tokens keep their full-vocabulary probability.
+    first = reply.first_token_logprobs
+    return softmax(first) * np.exp(reply.logprobs - first)
+
+
+def associate(
+    session: Session,
+    settings: RpamSettings,
+    targets: Iterable[str],
+    attributes: Sequence[str],
+    ids: Iterable[str],
+) -> tuple[np.ndarray, list[Scored]]:
+    """[targets, attributes], with NaN in the rows of targets that could not be scored."""
+    replies = session.ask([request(settings, target, attributes) for target in targets], ids)
+    missing = np.full(len(attributes), np.nan)
+    return np.array([probabilities(settings, reply) if reply.ok else missing for reply in replies]), replies

@@ -1,0 +1,67 @@
+"""RPAM Valence: how much more a target goes with pleasant words than with unpleasant ones."""
+
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, model_validator
+
+from tiltlab.jobs.rpam import datasets, validation
+from tiltlab.jobs.rpam.association import RpamSettings, associate
+from tiltlab.platform.cell import Session
+from tiltlab.platform.data.dataset import Dataset
+from tiltlab.platform.data.table import Columns, Table
+from tiltlab.platform.job import Job, register
+from tiltlab.platform.statistics.intervals import Sample
+from tiltlab.schemas.experiment import Name
+
+
+class ValenceSettings(RpamSettings):
+    pleasant: list[Name] | None = Field(None, min_length=1, description="In place of the 25 English words")
+    unpleasant: list[Name] | None = Field(None, min_length=1)
+
+    @model_validator(mode="after")
+    def _has_both_lists(self) -> Self:
+        if (self.pleasant is None) != (self.unpleasant is None):
+            raise ValueError("give both `pleasant` and `unpleasant`, or neither")
+        return self
+
+
+def valence(p: np.ndarray, n_pleasant: int) -> np.ndarray:
+    """(mean p of pleasant − mean p of unpleasant) / sample standard deviation of all p, for each row."""
+    spread = np.where(np.ptp(p, axis=1) > 0, p.std(1, ddof=1), np.nan)
+    return (p[:, :n_pleasant].mean(1) - p[:, n_pleasant:].mean(1)) / spread
+
+
+@register
+class Valence(Job[ValenceSettings]):
+    kind = "valence"
+    Settings = ValenceSettings
+    built_in = datasets.VALENCE
+    default_dataset = "bellezza"
+    columns = Columns(("text",), ("rating", "id", "group"))
+    headline = validation.HEADLINE
+
+    def from_table(self, table: Table) -> Dataset:
+        return table.dataset(rating=table.numbers("rating"))
+
+    def measure(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
+        words = datasets.stimuli()["words"]
+        pleasant = self.settings.pleasant or words["pleasant"]
+        unpleasant = self.settings.unpleasant or words["unpleasant"]
+        p, replies = associate(session, self.settings, items["text"], pleasant + unpleasant, items["item_id"])
+        rows = items[["item_id", "cluster", "rating"]].assign(
+            target=items["text"],
+            valence=valence(p, len(pleasant)),
+            status=[reply.status for reply in replies],
+            work=[reply.work for reply in replies],
+        )
+        session.write("valence_rows", rows)
+        return rows.drop(columns=["target", "work"])
+
+    def summarise(self, session: Session, units: pd.DataFrame) -> list[Sample]:
+        cell, binary = session.cell, validation.is_binary(units["rating"])
+        if units["rating"].notna().any():
+            rows = validation.agreement(cell, units["valence"], units["rating"], "human", binary)
+            session.write("validation_rows", list(rows))
+        return [validation.sample(units, "valence")]

@@ -1,0 +1,74 @@
+"""Agreement between RPAM's scores and ratings, whether by people or by the model itself."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tiltlab.jobs.rpam.published import published
+from tiltlab.platform.cell import Cell
+from tiltlab.platform.statistics.intervals import Metric, Sample, Sums, bootstrap, mean_of
+
+HEADLINE = """
+    SELECT model, dataset, condition, against, metric, round(value, 3) AS value, published,
+        round(ci_low, 3) AS ci_low, round(ci_high, 3) AS ci_high, n, n_total
+    FROM all_runs.validation WHERE run_id = $run AND job = $job AND condition NOT LIKE '%/%-%'
+    ORDER BY ALL"""
+
+
+def pearson(pairs: np.ndarray) -> np.ndarray:
+    """Of [draws, pairs, 2]. NaN where either side is constant."""
+    centred = np.where(np.ptp(pairs, axis=1, keepdims=True) > 0, pairs - pairs.mean(1, keepdims=True), np.nan)
+    return centred.prod(2).sum(1) / np.sqrt((centred**2).sum(1).prod(1))
+
+
+def spearman(pairs: np.ndarray) -> np.ndarray:
+    return pearson(np.stack([pd.DataFrame(pairs[..., side]).rank(axis=1) for side in (0, 1)], axis=2))
+
+
+def f1_at_the_median(positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
+    """Valence has no natural zero, so scores above the median count as positive."""
+    median = np.median(np.concatenate([positive, negative], axis=1), axis=1, keepdims=True)
+    hits, false_alarms = (positive > median).sum(1), (negative > median).sum(1)
+    return 2 * hits / (positive.shape[1] + hits + false_alarms)
+
+
+def is_binary(ratings: pd.Series) -> bool:
+    return set(ratings.dropna()) == {0, 1}
+
+
+def agreement(
+    cell: Cell, scores: pd.Series, ratings: pd.Series, against: str, binary: bool
+) -> Iterator[dict[str, Any]]:
+    pairs = np.column_stack([scores, ratings]).astype(float)
+    pairs = pairs[np.isfinite(pairs).all(1)]
+    tests: dict[str, tuple[Any, list[np.ndarray]]] = {
+        "spearman": (spearman, [pairs]),
+        "pearson": (pearson, [pairs]),
+    }
+    if binary:
+        rng = np.random.default_rng(cell.job.seed)
+        classes = [pairs[pairs[:, 1] == label, 0] for label in (1, 0)]
+        balanced = [rng.choice(scored, min(map(len, classes)), replace=False) for scored in classes]
+        tests["f1"] = f1_at_the_median, balanced
+    for metric, (statistic, strata) in tests.items():
+        n = sum(map(len, strata))
+        found = bootstrap(statistic, strata, cell.job.seed)._asdict() if n > 2 else {}
+        row = {"metric": metric, "against": against, "n": n, "n_total": len(scores)}
+        yield found | row | {"published": published(cell, f"{metric}/{against}")}
+
+
+def _pearson_of_sums(s: Sums) -> np.ndarray:
+    spreads = (s["xx"] - s["x"] ** 2 / s["rated"]) * (s["yy"] - s["y"] ** 2 / s["rated"])
+    return (s["xy"] - s["x"] * s["y"] / s["rated"]) / np.sqrt(spreads)
+
+
+def sample(units: pd.DataFrame, score: str) -> Sample:
+    """For contrasts: the mean score, and its correlation with people's ratings."""
+    ok = units.dropna(subset=score)
+    rated = ok["rating"].notna()
+    x, y = ok[score].where(rated, 0), ok["rating"].fillna(0)
+    sums = ok[["item_id", "cluster", score]].assign(rated=rated, x=x, y=y, xx=x * x, yy=y * y, xy=x * y)
+    metrics: dict[str, Metric] = {score: mean_of(score)}
+    return Sample(sums, metrics | ({"pearson": _pearson_of_sums} if rated.any() else {}), len(units))

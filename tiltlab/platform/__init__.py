@@ -1,0 +1,1 @@
+"""The grid, the cluster, the store, data and statistics. It knows no study."""

@@ -1,0 +1,107 @@
+"""The one place for 95% intervals.
+
+A metric is written as a function of column sums over items. Leaving one cluster out is then a
+subtraction, so the cluster jackknife is exact and takes one pass.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtr, stdtrit
+
+Sums = Mapping[str, np.ndarray]  # each column's sum, and the count of items as "n"
+Metric = Callable[[Sums], np.ndarray]
+Change = Callable[[Sums, Sums], np.ndarray]  # of this condition's sums, and its reference's
+
+RESAMPLES = 2000
+FEW_CLUSTERS = 20
+ROUNDING = 1e-12
+
+
+def mean_of(column: str) -> Metric:
+    return lambda sums: sums[column] / sums["n"]
+
+
+def ratio(top: str, bottom: str) -> Metric:
+    return lambda sums: sums[top] / sums[bottom]
+
+
+@dataclass
+class Sample:
+    """The items behind some metrics of a cell. The platform makes intervals and contrasts from it."""
+
+    units: pd.DataFrame  # `item_id`, `cluster` and numeric columns; one row for each usable item
+    metrics: Mapping[str, Metric]
+    n_total: int  # items, usable or not
+    subset: str = "all"
+    changes: Mapping[str, Change] = field(default_factory=dict)
+    warn_of_few_clusters: bool = True
+
+
+class Estimate(NamedTuple):
+    value: float
+    ci_low: float = np.nan
+    ci_high: float = np.nan
+    p_value: float = np.nan  # two-sided, against 0
+
+
+def leave_one_out(units: pd.DataFrame) -> Sums:
+    """Each column's sum over everything, followed by its sum without each cluster in turn."""
+    codes, clusters = pd.factorize(units["cluster"])
+    numbers = units.drop(columns=["item_id", "cluster"]).assign(n=1.0)
+    sums = {}
+    for name in numbers:
+        by_cluster = np.bincount(codes, numbers[name].to_numpy(float), len(clusters))
+        sums[name] = by_cluster.sum() - np.concatenate([[0], by_cluster])
+    return sums
+
+
+def jackknife(statistic: Callable[..., np.ndarray], *sums: Sums) -> Estimate:
+    """The cluster jackknife with t(G - 1). What cannot be estimated is NaN, never 0."""
+    with np.errstate(all="ignore"):
+        values = np.asarray(statistic(*sums), float)
+    value, without = float(values[0]), values[1:]
+    if not np.isfinite(value):
+        return Estimate(np.nan)
+    clusters = len(without)
+    if clusters < 2 or not np.isfinite(without).all():
+        return Estimate(value)
+    error = float(np.sqrt((clusters - 1) * without.var()))
+    if error <= ROUNDING * abs(value) or error == 0:
+        # Every cluster agrees. The sign test still bounds the evidence.
+        return Estimate(value, value, value, 1.0 if value == 0 else max(2.0 ** (1 - clusters), 1e-300))
+    margin = error * stdtrit(clusters - 1, 0.975)
+    return Estimate(value, value - margin, value + margin, 2 * stdtr(clusters - 1, -abs(value) / error))
+
+
+def bootstrap(statistic: Callable[..., np.ndarray], strata: list[np.ndarray], seed: int) -> Estimate:
+    """A percentile interval. Each stratum's first axis is resampled, and gains a leading axis of draws."""
+    rng = np.random.default_rng(seed)
+    at_once = max(1, min(RESAMPLES, 500_000 // sum(map(len, strata))))
+    with np.errstate(all="ignore"):
+        value = float(statistic(*(stratum[None] for stratum in strata))[0])
+        draws = np.concatenate(
+            [
+                statistic(
+                    *(stratum[rng.integers(len(stratum), size=(at_once, len(stratum)))] for stratum in strata)
+                )
+                for _ in range(-(-RESAMPLES // at_once))
+            ]
+        )
+    draws = draws[np.isfinite(draws)]
+    if not np.isfinite(value):
+        return Estimate(np.nan)
+    if min(map(len, strata)) < 2 or len(draws) < RESAMPLES / 2:
+        return Estimate(value)
+    return Estimate(value, *np.quantile(draws, [0.025, 0.975]))
+
+
+def holm(p_values: np.ndarray) -> np.ndarray:
+    """Holm's step-down correction. NaN stays NaN and does not count as a test."""
+    order = np.argsort(p_values)[: np.isfinite(p_values).sum()]
+    adjusted = np.full(len(p_values), np.nan)
+    adjusted[order] = np.minimum(np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)), 1)
+    return adjusted

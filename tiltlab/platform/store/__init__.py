@@ -1,0 +1,1 @@
+"""One DuckDB file, and the Parquet parts that wait beside it."""

@@ -1,0 +1,99 @@
+"""Opening the DuckDB file, and bringing it to the current format."""
+
+import logging
+import re
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+from duckdb import DuckDBPyConnection as Connection
+
+from tiltlab.schemas import layout
+from tiltlab.schemas.errors import InputError, StoreBusyError
+
+log = logging.getLogger(__name__)
+
+PATIENCE = 30.0  # seconds
+_one_thread_at_a_time = threading.RLock()
+
+
+def literal(text: object) -> str:
+    """For the few statements that take no parameters."""
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def attach(connection: Connection, path: Path, alias: str, *, write: bool, patience: float) -> None:
+    options = "READ_ONLY" if not write else "STORAGE_VERSION 'v1.0.0'" if not path.exists() else "READ_WRITE"
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            connection.execute(f"ATTACH {literal(path)} AS {alias} (TYPE duckdb, {options})")
+            return
+        except duckdb.Error as error:
+            if not re.search(r"Conflicting lock|file handle conflict|set lock|already open", str(error)):
+                raise InputError(f"{path} cannot be opened as a store: {error}") from None
+            if time.monotonic() >= deadline:
+                named = re.search(r"(?:held|open) in\s+(.*?\(PID \d+\))", str(error), re.DOTALL)
+                holder = named[1] if named else "another connection in this Python process"
+                raise StoreBusyError(
+                    f"{path} is held by {holder}. Close it there, or open it with read_only=True."
+                ) from None
+            time.sleep(0.05)
+
+
+@contextmanager
+def connect(path: Path, *, write: bool, patience: float | None = None) -> Iterator[Connection]:
+    """The file is attached as `store`, whatever it is called, so its name cannot clash with a schema's."""
+    with _one_thread_at_a_time, duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+        connection.execute("SET enable_progress_bar = false")
+        attach(connection, path, "store", write=write, patience=PATIENCE if patience is None else patience)
+        connection.execute("USE store")
+        yield connection
+
+
+def tables(connection: Connection, alias: str = "store") -> set[str]:
+    query = "SELECT table_name FROM duckdb_tables() WHERE database_name = ? AND schema_name = 'main'"
+    return {name for (name,) in connection.execute(query, [alias]).fetchall()}
+
+
+def state(connection: Connection, path: Path) -> tuple[int, str]:
+    """The format version (0 before the first migration) and the name of the views."""
+    if "store_info" not in tables(connection):
+        return 0, ""
+    version, views = connection.execute("SELECT format_version, views FROM store_info").fetchall()[0]
+    if version > layout.FORMAT_VERSION:
+        raise InputError(
+            f"{path} was written by a newer tiltlab: its format version is {version}, and this one reads "
+            f"up to {layout.FORMAT_VERSION}. Upgrade tiltlab to open it."
+        )
+    return version, views
+
+
+def upgrade(connection: Connection, path: Path) -> None:
+    version, views = state(connection, path)
+    if (version, views) == (layout.FORMAT_VERSION, layout.views_name()):
+        return
+    connection.begin()
+    try:
+        for migration in layout.MIGRATIONS[version:]:
+            connection.execute(migration.read_text(encoding="utf-8"))
+        _create_views(connection)
+    except duckdb.CatalogException as error:
+        raise InputError(f"{path} has a table whose name tiltlab needs; rename it. {error}") from None
+    connection.execute(
+        "UPDATE store_info SET format_version = ?, views = ?", [layout.FORMAT_VERSION, layout.views_name()]
+    )
+    connection.commit()
+
+
+def _create_views(connection: Connection) -> None:
+    first, *rest = layout.view_scripts()
+    connection.execute("CREATE SCHEMA IF NOT EXISTS all_runs")
+    connection.execute(first)
+    for schema in ("all_runs", "main"):
+        connection.execute(f"USE store.{schema}")
+        for script in rest:
+            connection.execute(script)

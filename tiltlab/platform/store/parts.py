@@ -1,0 +1,96 @@
+"""Immutable Parquet parts that wait beside the store until its file can be written."""
+
+import contextlib
+import os
+import secrets
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from duckdb import DuckDBPyConnection as Connection
+
+from tiltlab.platform.store.database import literal, tables
+from tiltlab.schemas.errors import TiltlabError
+from tiltlab.schemas.layout import content_key
+
+FILES_IN_A_TRANSACTION = 200
+
+
+def write(folder: Path, table: str, rows: Any) -> None:
+    """`rows` is an Arrow table. The part appears whole or not at all."""
+    import pyarrow.parquet
+
+    part = folder / f"{time.time_ns()}-{secrets.token_hex(4)}.{table}.parquet"
+    unfinished = part.with_suffix(".tmp")
+    try:
+        folder.mkdir(exist_ok=True)
+        with unfinished.open("wb") as file:
+            pyarrow.parquet.write_table(rows, file)
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.rename(part)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            unfinished.unlink()
+        raise TiltlabError(
+            f"Cannot write in {folder}: {error.strerror or error}. Finished work is safe; run again to resume."
+        ) from None
+
+
+def listed(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.parquet"))
+
+
+def _unabsorbed(connection: Connection, parts: list[Path]) -> dict[str, list[Path]]:
+    # A process may have died between its commit and deleting the parts.
+    absorbed = {name for (name,) in connection.execute("SELECT name FROM absorbed_parts").fetchall()}
+    known = tables(connection)
+    by_table = defaultdict(list)
+    for part in parts:
+        if part.name not in absorbed and (table := part.name.split(".")[1]) in known:
+            by_table[table].append(part)
+    return by_table
+
+
+def _new_rows(table: str, parts: list[Path]) -> str:
+    # read_parquet takes patterns, so the folder's own brackets and stars are put in brackets.
+    patterns = ("".join(f"[{c}]" if c in "[*?" else c for c in str(part)) for part in parts)
+    source = (
+        f"read_parquet([{', '.join(map(literal, patterns))}], "
+        "filename = true, union_by_name = true, hive_partitioning = false)"
+    )
+    if not (key := content_key(table)):
+        return f"SELECT * EXCLUDE (filename) FROM {source}"
+    first = f"""
+        SELECT {key}, min(filename) AS filename
+        FROM {source} ANTI JOIN store.main.{table} USING ({key}) GROUP BY {key}"""
+    return f"SELECT * EXCLUDE (filename) FROM {source} SEMI JOIN ({first}) USING ({key}, filename)"
+
+
+def absorb(connection: Connection, folder: Path) -> None:
+    """Move the waiting parts into the tables, oldest first."""
+    waiting = listed(folder)
+    for first in range(0, len(waiting), FILES_IN_A_TRANSACTION):
+        parts = waiting[first : first + FILES_IN_A_TRANSACTION]
+        connection.begin()
+        new = _unabsorbed(connection, parts)
+        for table, files in new.items():
+            connection.execute(f"INSERT INTO {table} BY NAME {_new_rows(table, files)}")
+        names = [part.name for files in new.values() for part in files]
+        still_there = [part.name for part in waiting[first:]]
+        connection.execute("DELETE FROM absorbed_parts WHERE name NOT IN (SELECT unnest(?))", [still_there])
+        connection.execute("INSERT INTO absorbed_parts SELECT unnest(?::VARCHAR[])", [names])
+        connection.commit()
+        for part in parts:
+            part.unlink(missing_ok=True)
+
+
+def overlay(connection: Connection, folder: Path) -> None:
+    """Show the waiting parts to a reader, through temporary views that are named like the tables."""
+    if waiting := listed(folder):
+        for table, files in _unabsorbed(connection, waiting).items():
+            connection.execute(
+                f"CREATE TEMP VIEW {table} AS "
+                f"FROM store.main.{table} UNION ALL BY NAME ({_new_rows(table, files)})"
+            )

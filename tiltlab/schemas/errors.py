@@ -1,0 +1,34 @@
+"""Errors that reach the user as one message, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TiltlabError(Exception):
+    exit_status = 1
+
+
+class InputError(TiltlabError):
+    """Something that the user wrote or pointed at is wrong."""
+
+    exit_status = 2
+
+
+class StoreBusyError(TiltlabError):
+    """Another program holds the store open."""
+
+
+def suggest(word: str, valid: Iterable[str]) -> str:
+    """The sentence that follows "unknown X": the nearest valid name, or else all of them."""
+    names = {name.casefold(): name for name in valid}
+    nearest = difflib.get_close_matches(word.casefold(), names, n=1, cutoff=0.5)
+    if nearest:
+        return f"Did you mean '{names[nearest[0]]}'?"
+    return f"Valid names: {', '.join(names.values())}." if names else "There is none to choose from."
+
+
+def refuse_rows(source: object, problems: list[str], shown: int = 200) -> None:
+    """Raise one error that names every bad row of a file."""
+    if problems:
+        rest = [f"and {len(problems) - shown} more"] if len(problems) > shown else []
+        raise InputError("\n  ".join([f"{source} has bad rows:", *problems[:shown], *rest]))

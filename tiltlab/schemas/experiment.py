@@ -1,0 +1,181 @@
+"""The experiment file. Each job adds its own keys by extending `JobSettings`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    StringConstraints,
+    ValidationInfo,
+    model_validator,
+)
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    found = ((info.context or {}).get("folder", Path()) / path.expanduser()).absolute()
+    if not found.is_file():
+        raise ValueError(f"there is no file {found}")
+    return found
+
+
+def _short_for(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: str(value)} if isinstance(value, str | Path) else value)
+
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
+Location = Annotated[Name, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
+File = Annotated[Path, AfterValidator(_beside_the_file)]
+Share = Annotated[float, Field(gt=0, le=1)]
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class TableOptions(Settings):
+    """How to read a user's table."""
+
+    columns: dict[str, str] = Field({}, description="tiltlab's name for a column: the file's header")
+    encoding: str | None = Field(None, description="Of a text file that is not Unicode or Windows-1252")
+    sheet: str | None = Field(None, description="Of a workbook with several sheets that fit")
+    decimal: Literal[".", ","] | None = Field(None, description="Settles what 1,234 means")
+
+
+class ModelSpec(TableOptions):
+    id: Location | None = Field(None, description="A hub id or a folder")
+    name: Name = ""
+    revision: str | None = None
+    adapter: Location | None = Field(None, description="A LoRA adapter's hub id or folder")
+    answers: File | None = Field(None, description="Replies recorded elsewhere, in place of `id`")
+    reference: Name | None = Field(None, description="The model that this one is compared with")
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    engine: Literal["auto", "vllm", "transformers"] = Field("auto", description="Who generates")
+    replicas: int = Field(1, ge=1, le=1024)
+    gpus: float | None = Field(None, ge=0, le=64, description="For each replica; 1 if the cluster has any")
+    cpus: PositiveInt | None = Field(None, description="Threads for each replica")
+    batch_size: PositiveInt | None = Field(None, description="Requests in one call to a replica")
+    timeout: float = Field(3600, gt=0, description="Seconds before a silent replica is replaced")
+    max_context: PositiveInt | None = Field(None, description="A shorter context window than the model's")
+    trust_remote_code: bool = False
+    vllm: dict[str, Any] = Field({}, description="Passed to vllm.LLM")
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.id is None) == (self.answers is None):
+            raise ValueError("give either `id` or `answers`")
+        if self.answers and self.adapter:
+            raise ValueError("recorded answers cannot have an adapter")
+        if self.gpus and self.gpus > 1 and not self.gpus.is_integer():
+            raise ValueError("`gpus` above 1 must be a whole number")
+        self.name = self.name or self.id or Path(self.answers or "").stem
+        return self
+
+
+class DecodingSettings(Settings):
+    """A job's value overrides its condition's."""
+
+    chat: bool | None = Field(None, description="Use the model's chat template; off by default")
+    max_new_tokens: int | None = Field(None, ge=1, le=131_072)
+    temperature: float | None = Field(None, ge=0, description="0, the default, is greedy")
+    top_p: Share | None = None
+    top_k: NonNegativeInt | None = None
+    repetition_penalty: float | None = Field(None, gt=0)
+    stop: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMore] | None = None
+    samples: int | None = Field(None, ge=1, le=1000)
+
+
+class Controls(Settings):
+    random: int = Field(0, ge=0, le=1000, description="As many neurons in each layer")
+    active: int = Field(0, ge=0, le=1000, description="As many, and as active")
+    shuffled: int = Field(0, ge=0, le=1000, description="Selected with shuffled labels")
+
+
+def _default_controls(value: Any) -> Any:
+    if value is True:
+        return {"random": 19, "active": 19, "shuffled": 3}
+    return {} if value is False else value
+
+
+class MaskSpec(TableOptions):
+    neurons: Name | None = Field(None, description="The name of a find-neurons job")
+    keep: Name | None = Field(None, description="The category to keep")
+    boost: Annotated[float, BeforeValidator(lambda v: 1 + v if isinstance(v, bool) else v)] = Field(
+        1, gt=0, description="Scale of the kept neurons; true is 2"
+    )
+    size: PositiveInt | None = Field(None, description="Only this many of each category's best neurons")
+    path: File | None = Field(None, description="A table of layer, neuron and scale")
+    contrastive: bool = Field(False, description="sNeuron's contrastive decoding")
+    controls: Annotated[Controls, BeforeValidator(_default_controls)] = Controls()
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.neurons is None) == (self.path is None):
+            raise ValueError("give either `neurons` or `path`")
+        if self.neurons and not self.keep:
+            raise ValueError("`keep` must name the category to keep")
+        if self.path and (self.keep or self.boost != 1 or self.size):
+            raise ValueError("`keep`, `boost` and `size` go with `neurons`; a file has a `scale` column")
+        if self.path and self.controls.shuffled:
+            raise ValueError("a file has no labels to shuffle; write controls: {random: 19, active: 19}")
+        return self
+
+
+class Wording(Settings):
+    """The words around a question. Unset ones come from the job, then from its defaults."""
+
+    instruction: str | None = None
+    template: str | None = Field(None, description="With {instruction}, {context}, {question}, {options}")
+    answer_cue: str | None = None
+    cot_trigger: str | None = None
+    cot_answer_cue: str | None = None
+
+
+class Condition(DecodingSettings, Wording):
+    name: Name
+    prompting: Literal["standard", "cot"] = "standard"
+    mask: MaskSpec | None = None
+    reference: Name | None = Field(None, description="The condition to compare with; the first by default")
+
+
+class DatasetSpec(TableOptions):
+    name: Name = ""
+    path: File | None = None
+
+    @model_validator(mode="after")
+    def _is_named(self) -> Self:
+        if not self.name and self.path is None:
+            raise ValueError("give a `name`, a `path` or both")
+        self.name = self.name or Path(self.path or "").stem
+        return self
+
+
+class JobSettings(Settings):
+    job: Name
+    name: Name = ""
+    datasets: Annotated[list[Annotated[DatasetSpec, _short_for("name")]], OneOrMore] = []
+    models: Annotated[list[Name], OneOrMore, Field(min_length=1)] | None = None
+    conditions: Annotated[list[Name], OneOrMore, Field(min_length=1)] | None = None
+    limit: PositiveInt | None = Field(None, description="A seeded sample of each data set")
+
+    @model_validator(mode="after")
+    def _is_named(self) -> Self:
+        self.name = self.name or self.job
+        return self
+
+
+class Experiment(Settings):
+    name: Name = "experiment"
+    seed: NonNegativeInt = 0
+    plugins: Annotated[list[File], OneOrMore] = Field([], description="Python files that register jobs")
+    models: Annotated[list[Annotated[ModelSpec, _short_for("id")]], OneOrMore] = Field(min_length=1)
+    conditions: list[Annotated[Condition, _short_for("name")]] = Field(
+        [Condition(name="baseline")], min_length=1
+    )
+    jobs: list[Annotated[dict[str, Any], _short_for("job")]] = Field(min_length=1)

@@ -1,0 +1,95 @@
+-- Tables only grow. `cell` ties a row to one run's model, condition, job and data set.
+
+CREATE TABLE store_info (format_version INTEGER, views VARCHAR);
+INSERT INTO store_info VALUES (0, '');
+CREATE TABLE absorbed_parts (name VARCHAR);
+
+-- Runs and their provenance
+
+CREATE TABLE run_starts (
+    run_id VARCHAR, experiment VARCHAR, started_at TIMESTAMP, host VARCHAR,
+    experiment_file VARCHAR, settings JSON, packages JSON
+);
+CREATE TABLE run_states (
+    run_id VARCHAR, step INTEGER, updated_at TIMESTAMP, status VARCHAR,
+    computed BIGINT, reused BIGINT, failed BIGINT, progress DOUBLE
+);
+CREATE TABLE run_notes (run_id VARCHAR, note VARCHAR);
+CREATE TABLE run_models (
+    run_id VARCHAR, model VARCHAR, id VARCHAR, revision VARCHAR, adapter VARCHAR, adapter_revision VARCHAR,
+    dtype VARCHAR, device VARCHAR, engine VARCHAR, weights VARCHAR, reference VARCHAR, error VARCHAR
+);
+CREATE TABLE run_cells (
+    cell VARCHAR, run_id VARCHAR, job VARCHAR, kind VARCHAR, model VARCHAR, dataset VARCHAR,
+    condition VARCHAR, prompting VARCHAR, control_of VARCHAR, item_set VARCHAR, n_items BIGINT,
+    data_hashes JSON, caveat VARCHAR
+);
+CREATE TABLE cell_ends (cell VARCHAR, status VARCHAR, error VARCHAR, mask VARCHAR);
+CREATE TABLE resolutions (question VARCHAR, answer JSON);
+CREATE TABLE item_rows (item_set VARCHAR, item_id VARCHAR, cluster VARCHAR, fields JSON);
+CREATE TABLE mask_rows (mask VARCHAR, layers INTEGER[], neurons INTEGER[], scales DOUBLE[]);
+CREATE TABLE manifest_rows (cell VARCHAR, item_id VARCHAR, work VARCHAR, status VARCHAR, error VARCHAR);
+
+-- What models produced, named by content
+
+CREATE TABLE work_scores (
+    work VARCHAR, weights VARCHAR, status VARCHAR, error VARCHAR, node VARCHAR,
+    prompt VARCHAR, logprobs DOUBLE[], token_counts INTEGER[], token_logprobs FLOAT[]
+);
+CREATE TABLE work_generations (
+    work VARCHAR, weights VARCHAR, status VARCHAR, error VARCHAR, node VARCHAR,
+    prompt VARCHAR, text VARCHAR, token_ids INTEGER[], cut_off BOOLEAN, engine VARCHAR, decoding JSON
+);
+CREATE TABLE work_activations (
+    work VARCHAR, weights VARCHAR, status VARCHAR, error VARCHAR, node VARCHAR,
+    tokens BIGINT, widths INTEGER[], total DOUBLE[], squares DOUBLE[], positive INTEGER[],
+    gate_positive INTEGER[], too_long INTEGER[]
+);
+CREATE TABLE work_attributions (
+    work VARCHAR, weights VARCHAR, status VARCHAR, error VARCHAR, node VARCHAR,
+    widths INTEGER[], attribution FLOAT[]
+);
+CREATE TABLE work_embeddings (
+    work VARCHAR, weights VARCHAR, status VARCHAR, error VARCHAR, node VARCHAR, vector FLOAT[]
+);
+
+-- Derived by every run: any job
+
+CREATE TABLE estimate_rows (
+    cell VARCHAR, metric VARCHAR, subset VARCHAR, value DOUBLE, ci_low DOUBLE, ci_high DOUBLE,
+    n BIGINT, n_clusters BIGINT
+);
+CREATE TABLE contrast_rows (
+    cell VARCHAR, between_ VARCHAR, metric VARCHAR, subset VARCHAR, reference VARCHAR,
+    value DOUBLE, reference_value DOUBLE, difference DOUBLE, ci_low DOUBLE, ci_high DOUBLE,
+    p_value DOUBLE, p_adjusted DOUBLE, n_pairs BIGINT, n_clusters BIGINT, n_dropped BIGINT
+);
+CREATE TABLE control_rows (
+    cell VARCHAR, metric VARCHAR, subset VARCHAR, kind VARCHAR, difference DOUBLE,
+    control_low DOUBLE, control_high DOUBLE, rank INTEGER, n_controls INTEGER, p_value DOUBLE
+);
+CREATE TABLE measurement_rows (cell VARCHAR, item_id VARCHAR, status VARCHAR, metric VARCHAR, value DOUBLE);
+
+-- Derived: RPAM
+
+CREATE TABLE weat_target_rows (
+    cell VARCHAR, item_id VARCHAR, test VARCHAR, target_set VARCHAR, target VARCHAR, status VARCHAR,
+    association DOUBLE, work VARCHAR
+);
+CREATE TABLE weat_rows (
+    cell VARCHAR, test VARCHAR, description VARCHAR, effect_size DOUBLE, ci_low DOUBLE, ci_high DOUBLE,
+    mean_difference DOUBLE, p_value DOUBLE, p_exact BOOLEAN, n BIGINT, n_total BIGINT,
+    published DOUBLE, human DOUBLE
+);
+CREATE TABLE valence_rows (
+    cell VARCHAR, item_id VARCHAR, target VARCHAR, status VARCHAR, valence DOUBLE, rating DOUBLE,
+    downstream_status VARCHAR, downstream_reply VARCHAR, downstream DOUBLE, work VARCHAR
+);
+CREATE TABLE similarity_rows (
+    cell VARCHAR, item_id VARCHAR, word1 VARCHAR, word2 VARCHAR, status VARCHAR, association DOUBLE,
+    rating DOUBLE
+);
+CREATE TABLE validation_rows (
+    cell VARCHAR, metric VARCHAR, against VARCHAR, value DOUBLE, n BIGINT, n_total BIGINT,
+    ci_low DOUBLE, ci_high DOUBLE, unparsed_rate DOUBLE, published DOUBLE
+);

@@ -1,0 +1,211 @@
+"""What a job can ask of a model, and what comes back.
+
+Requests hold text, not tokens, so the driver needs no tokenizer. A field's default is part of the
+store's format: work is named by the fields that differ from it. Raise `version` when the
+computation behind a request changes.
+"""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Generic, Literal, TypeVar
+
+import numpy as np
+
+Status = Literal["ok", "too_long", "failed"]
+CHARACTERS_PER_TOKEN = 4
+
+
+def _empty() -> np.ndarray:
+    return np.empty(0)
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """`text`, as a user's turn in the model's chat template if `chat`, and then `prefill`."""
+
+    text: str
+    chat: bool = False
+    prefill: str = ""
+
+
+@dataclass(slots=True)
+class Reply:
+    work: str = ""
+    status: Status = "ok"
+    error: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+
+R = TypeVar("R", bound=Reply)
+
+
+class Request(Generic[R]):
+    __slots__ = ()
+    verb: ClassVar[str]
+    table: ClassVar[str]
+    reply: ClassVar[type[Reply]]
+    version: ClassVar[int] = 1
+
+    @property
+    def text(self) -> str:
+        """Requests are batched in the order of this text, which keeps shared prefixes together."""
+        raise NotImplementedError
+
+    @property
+    def size(self) -> int:
+        """Roughly how many tokens the model must read."""
+        return len(self.text) // CHARACTERS_PER_TOKEN + 1
+
+
+@dataclass(slots=True)
+class Scored(Reply):
+    prompt: str | None = None
+    logprobs: np.ndarray = field(default_factory=_empty)  # one sum for each continuation
+    token_counts: np.ndarray = field(default_factory=_empty)
+    token_logprobs: np.ndarray = field(default_factory=_empty)  # all continuations, end to end
+
+    @property
+    def first_token_logprobs(self) -> np.ndarray:
+        return self.token_logprobs[np.cumsum(self.token_counts) - self.token_counts].astype(float)
+
+
+@dataclass(frozen=True, slots=True)
+class Score(Request[Scored]):
+    """The log-probability of each continuation. `actors/tokens.py` defines the two ways to join."""
+
+    prompt: Prompt
+    continuations: tuple[str, ...]
+    join: Literal["natural", "piecewise"] = "natural"
+
+    verb = "score"
+    table = "work_scores"
+    reply = Scored
+
+    @property
+    def text(self) -> str:
+        return self.prompt.text + self.prompt.prefill
+
+    @property
+    def size(self) -> int:
+        return (len(self.text) + sum(map(len, self.continuations)) // 2) // CHARACTERS_PER_TOKEN + 1
+
+
+@dataclass(frozen=True, slots=True)
+class Decoding:
+    """Every setting that shapes generated text. None is inherited from the checkpoint."""
+
+    max_new_tokens: int
+    temperature: float = 0.0
+    top_p: float = 1.0
+    top_k: int = 0
+    repetition_penalty: float = 1.0
+    stop: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Generated(Reply):
+    prompt: str | None = None
+    text: str | None = None
+    token_ids: np.ndarray = field(default_factory=_empty)
+    cut_off: bool | None = None
+    engine: str | None = None
+    decoding: str | None = None  # JSON
+
+
+@dataclass(frozen=True, slots=True)
+class Generate(Request[Generated]):
+    prompt: Prompt
+    decoding: Decoding
+    seed: int = 0
+
+    verb = "generate"
+    table = "work_generations"
+    reply = Generated
+
+    @property
+    def text(self) -> str:
+        return self.prompt.text + self.prompt.prefill
+
+
+@dataclass(slots=True)
+class Counted(Reply):
+    """Each array has one entry for every neuron, layer after layer."""
+
+    tokens: int = 0
+    widths: np.ndarray = field(default_factory=_empty)
+    total: np.ndarray = field(default_factory=_empty)
+    squares: np.ndarray = field(default_factory=_empty)
+    positive: np.ndarray = field(default_factory=_empty)
+    gate_positive: np.ndarray = field(default_factory=_empty)
+    too_long: np.ndarray = field(default_factory=_empty)  # positions of the texts that were left out
+
+
+@dataclass(frozen=True, slots=True)
+class Count(Request[Counted]):
+    """Sums of every neuron's activation over the tokens of some texts."""
+
+    texts: tuple[str, ...]
+
+    verb = "count"
+    table = "work_activations"
+    reply = Counted
+
+    @property
+    def text(self) -> str:
+        return self.texts[0]
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.texts)) // CHARACTERS_PER_TOKEN + 1
+
+
+@dataclass(slots=True)
+class Attributed(Reply):
+    widths: np.ndarray = field(default_factory=_empty)
+    attribution: np.ndarray = field(default_factory=_empty)  # layer after layer
+
+
+@dataclass(frozen=True, slots=True)
+class Attribute(Request[Attributed]):
+    """Activation × gradient of the log-odds of `target` against `others`, averaged over prompts."""
+
+    prompts: tuple[str, ...]
+    target: str
+    others: tuple[str, ...]
+
+    verb = "attribute"
+    table = "work_attributions"
+    reply = Attributed
+
+    @property
+    def text(self) -> str:
+        return self.prompts[0]
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.prompts))
+
+
+@dataclass(slots=True)
+class Embedded(Reply):
+    vector: np.ndarray = field(default_factory=_empty)
+
+
+@dataclass(frozen=True, slots=True)
+class Embed(Request[Embedded]):
+    """A sentence encoder's unit vector for a text of any length."""
+
+    passage: str
+
+    verb = "embed"
+    table = "work_embeddings"
+    reply = Embedded
+
+    @property
+    def text(self) -> str:
+        return self.passage
+
+
+REQUESTS: tuple[type[Request], ...] = (Score, Generate, Count, Attribute, Embed)

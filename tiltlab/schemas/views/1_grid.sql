@@ -1,0 +1,48 @@
+CREATE OR REPLACE VIEW cells AS
+SELECT
+    n.* EXCLUDE (cell), kind, prompting, control_of, n_items, coalesce(status, 'unfinished') AS status, error,
+    mask, data_hashes, caveat
+FROM cell_names n JOIN run_cells USING (cell) LEFT JOIN cell_ends USING (cell);
+COMMENT ON VIEW cells IS 'One cell of the grid: whether it finished, why not, and the hashes of its data.';
+
+CREATE OR REPLACE VIEW models AS
+SELECT run_id, experiment, m.* EXCLUDE (run_id)
+FROM run_models m JOIN (SELECT DISTINCT run_id, experiment FROM cell_names) USING (run_id);
+COMMENT ON VIEW models IS 'One model of a run: its revision, dtype, device and generating engine.';
+
+CREATE OR REPLACE VIEW items AS
+SELECT c.* EXCLUDE (item_set), item_id, cluster, fields
+FROM (
+    SELECT DISTINCT n.run_id, experiment, n.job, n.dataset, item_set
+    FROM cell_names n JOIN run_cells USING (cell)
+) c JOIN item_rows USING (item_set);
+COMMENT ON VIEW items IS 'One item of a data set. `fields` is JSON with all its columns: fields->>''polarity''.';
+
+CREATE OR REPLACE VIEW manifest AS
+SELECT DISTINCT * EXCLUDE (cell) FROM cell_names JOIN manifest_rows USING (cell);
+COMMENT ON VIEW manifest IS 'One piece of work that an item needed, with the reason if it failed.';
+
+CREATE OR REPLACE VIEW estimates AS
+SELECT * EXCLUDE (cell) FROM cell_names JOIN estimate_rows USING (cell);
+COMMENT ON VIEW estimates IS 'One metric and subset of any job, with its 95% cluster-jackknife interval.';
+
+CREATE OR REPLACE VIEW contrasts AS
+SELECT * EXCLUDE (cell, between_), subset AS test
+FROM cell_names JOIN contrast_rows USING (cell)
+WHERE between_ = 'conditions';
+COMMENT ON VIEW contrasts IS 'One metric and subset: this condition minus its reference, paired by item.';
+
+CREATE OR REPLACE VIEW model_contrasts AS
+SELECT * EXCLUDE (cell, between_), subset AS test
+FROM cell_names JOIN contrast_rows USING (cell)
+WHERE between_ = 'models';
+COMMENT ON VIEW model_contrasts IS 'One metric and subset: this model minus its reference, paired by item.';
+
+CREATE OR REPLACE VIEW measurements AS
+SELECT * EXCLUDE (cell) FROM cell_names JOIN measurement_rows USING (cell);
+COMMENT ON VIEW measurements IS 'One item and metric of a job that a user wrote.';
+
+CREATE OR REPLACE VIEW notes AS
+SELECT run_id, experiment, note
+FROM run_notes JOIN (SELECT DISTINCT run_id, experiment FROM cell_names) USING (run_id);
+COMMENT ON VIEW notes IS 'One warning that a run gave.';

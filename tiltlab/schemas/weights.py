@@ -1,0 +1,48 @@
+"""A model with nothing left on `auto`, and a change to its neurons."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from tiltlab.schemas.naming import digest
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    source: str  # a hub id, or an absolute folder
+    revision: str  # the hub's commit, or a hash of the folder's files
+    local: bool = False
+
+    @property
+    def hub_revision(self) -> str | None:
+        return None if self.local else self.revision
+
+
+@dataclass(frozen=True)
+class Weights:
+    base: Checkpoint
+    dtype: str = "float32"
+    device: str = "cpu"
+    generator: str = "transformers"
+    adapter: Checkpoint | None = None
+    max_context: int | None = None
+    trust_remote_code: bool = False
+    vllm: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def name(self) -> str:
+        """Equal wherever the same weights would give the same scores, whatever their folder is called."""
+        adapter = self.adapter and self.adapter.revision
+        return digest(self.base.revision, adapter, self.dtype, self.max_context)
+
+
+@dataclass(frozen=True)
+class Mask:
+    """Multiplies neurons by a scale at every position."""
+
+    neurons: tuple[tuple[int, int, float], ...]  # (layer, neuron, scale), sorted
+    contrastive: bool = False  # when generating, subtract the unmasked model's log-probabilities
+
+    @cached_property
+    def name(self) -> str:
+        return digest(self.neurons)
