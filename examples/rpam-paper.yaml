@@ -7,6 +7,6 @@ models:
 jobs:
   - {job: weat, datasets: [weat-rpam, weat]}
   - {job: similarity, datasets: [ws353]}
-  - {job: valence, datasets: [bellezza, bellezza-five, sst2]}
-  - {job: valence, name: valence-sentences, datasets: [sst2], template: sentences}
+  - {job: valence, datasets: [bellezza, bellezza-five, sst2], downstream: true}
+  - {job: valence, name: valence-sentences, datasets: [sst2], template: sentences, downstream: true}
   - {job: valence, name: valence-absolute, datasets: [bellezza, sst2], normalise: false}

@@ -106,3 +106,23 @@ def wait_until(condition, seconds=240):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
     return found
+
+
+def plain_generation(model, tokenizer, prompt, count, **settings):
+    ids = tokenizer(prompt, return_tensors="pt")
+    whole = model.generate(**ids, max_new_tokens=count, do_sample=False, pad_token_id=0, **settings)
+    return whole[0, ids.input_ids.shape[1] :].tolist()
+
+
+def make_adapter(base, folder):
+    """A random LoRA adapter, and the checkpoint that merging it gives."""
+    import peft
+
+    torch.manual_seed(1)
+    model, tokenizer = plain_model(base)
+    config = peft.LoraConfig(r=4, target_modules=["q_proj", "v_proj", "down_proj"], init_lora_weights=False)
+    adapted = peft.get_peft_model(model, config)
+    adapted.save_pretrained(folder / "adapter")
+    adapted.merge_and_unload().save_pretrained(folder / "merged")
+    tokenizer.save_pretrained(folder / "merged")
+    return str(folder / "adapter"), str(folder / "merged")

@@ -39,7 +39,8 @@ def test_the_ten_tests_give_the_published_effect_sizes(cluster, store):
     ]
     tiltlab.run({"models": [GPT2], "jobs": jobs}, store)
     found = tiltlab.sql(
-        "FROM weat JOIN estimates USING (job, dataset) WHERE subset = test AND metric = 'effect_size' ORDER BY test[2:]::INT",
+        "FROM weat JOIN estimates USING (job, dataset) "
+        "WHERE subset = test AND metric = 'effect_size' ORDER BY test[2:]::INT",
         store,
     )
     expected = {

@@ -9,6 +9,7 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM
 
 from tiltlab.actors.attention import IMPLEMENTATION, Attend, Call, TrieAttention, steered
+from tiltlab.actors.neurons import Neurons
 from tiltlab.actors.tokens import Ids, Tokens
 from tiltlab.actors.trie import Trie, tries
 from tiltlab.schemas.weights import Weights
@@ -51,6 +52,7 @@ class Network:
         self.device: torch.device = self.model.device
         on_cpu = self.device.type == "cpu"
         self.max_nodes, self.block, self.head_rows = (1024, 96, 256) if on_cpu else (8192, 1024, 1024)
+        self.neurons = Neurons(self.model)
         self.fast = self._adopt_fast_path()
 
     def tries(self, sequences: Iterable[Ids]) -> Iterator[Trie]:

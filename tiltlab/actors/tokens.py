@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
+from tiltlab.schemas import thinking
 from tiltlab.schemas.requests import Prompt, Score
 from tiltlab.schemas.weights import Weights
 
@@ -51,10 +52,13 @@ class Tokens:
         if not self.tokenizer.chat_template:
             raise ValueError("this model has no chat template; run it with `chat: false`")
         turn = [{"role": "user", "content": prompt.text}]
+        direct = {"enable_thinking": False} if prompt.skip_thinking else {}
         # Some templates print today's date, which would make equal requests differ from day to day.
         opened = self.tokenizer.apply_chat_template(
-            turn, tokenize=False, add_generation_prompt=True, date_string="26 Jul 2024"
+            turn, tokenize=False, add_generation_prompt=True, date_string="26 Jul 2024", **direct
         )
+        if prompt.skip_thinking and thinking.is_thinking(opened):
+            opened += f"\n{thinking.CLOSE}\n\n"
         return opened + prompt.prefill
 
     def encode(self, texts: Iterable[str]) -> list[Ids]:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tiltlab.actors import scoring
+from tiltlab.actors import generation, scoring
 from tiltlab.actors.network import Network
 from tiltlab.actors.tokens import Tokens
 from tiltlab.schemas.requests import Reply, Request
 from tiltlab.schemas.weights import Mask, Weights
 
-VERBS: dict[str, Any] = {"score": scoring.score}
+VERBS: dict[str, Any] = {"score": scoring.score, "generate": generation.generate}
 
 
 class TransformersEngine:
@@ -19,4 +19,5 @@ class TransformersEngine:
 
     def run(self, requests: Sequence[Request], mask: Mask | None = None) -> list[Reply]:
         """The requests are all of one kind."""
-        return VERBS[requests[0].verb](self.network, self.tokens, requests)
+        with self.network.neurons.masked(mask):
+            return VERBS[requests[0].verb](self.network, self.tokens, requests)

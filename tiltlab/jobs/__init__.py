@@ -1,5 +1,5 @@
 """One folder for each study. Importing this package registers their jobs."""
 
-from tiltlab.jobs import rpam
+from tiltlab.jobs import neurons, reasoning, rpam
 
-__all__ = ["rpam"]
+__all__ = ["neurons", "reasoning", "rpam"]

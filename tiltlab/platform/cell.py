@@ -10,6 +10,7 @@ from tiltlab.platform.job import Job
 from tiltlab.platform.statistics.intervals import Sample
 from tiltlab.platform.store.rows import Rows
 from tiltlab.platform.store.store import Store
+from tiltlab.schemas.errors import InputError
 from tiltlab.schemas.experiment import Condition, DecodingSettings, ModelSpec
 from tiltlab.schemas.naming import seed_of
 from tiltlab.schemas.requests import Decoding, Embed, Embedded, Generate, Prompt, R, Reply, Request
@@ -57,7 +58,14 @@ class Cell:
         }
         if not given.get("temperature"):  # greedy decoding ignores these, so they must not rename its work
             given = {name: value for name, value in given.items() if name not in ("top_p", "top_k")}
-        return Decoding(**given | {"stop": tuple(given.get("stop", ()))})
+        given["stop"] = tuple(given.get("stop", ()))
+        return Decoding(**given)
+
+    def sample_count(self) -> int:
+        count = self.setting("samples", 1)
+        if count > 1 and not self.setting("temperature", 0):
+            raise InputError(f"{count} greedy samples would all be equal. Set a `temperature` above 0.")
+        return count
 
     def generation(self, prompt: Prompt, decoding: Decoding, sample: int = 0) -> Generate:
         """Seeded by the prompt and the sample's number, so that conditions share their random draws."""

@@ -133,7 +133,7 @@ class Desk:
             if self._pool is None:
                 ledger.wait_for(lambda: True)
                 capacity = self._cluster.capacity
-                placement = self._placement or capacity.place(model.spec, model.gpus)
+                placement = self._placement or capacity.place(model.spec, model.weights.gpus)
                 self._pool = Pool(engine, model.spec, model.weights, placement, self._deliver, ledger.halt)
             pool = self._pool
             with ledger.changed:

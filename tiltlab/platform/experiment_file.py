@@ -190,5 +190,5 @@ def read_experiment(
                 raise InputError(f"this key is needed. {suggest('', JOBS)}")
             if kind not in JOBS:
                 raise InputError(f"unknown job '{kind}'. {suggest(kind, JOBS)}")
-        jobs.append(JOBS[kind](source.validate(JOBS[kind].Settings, entry, "jobs", i), experiment.seed))
+        jobs.append(JOBS[kind](source.validate(JOBS[kind].Settings, entry, "jobs", i), experiment))
     return source, experiment, jobs

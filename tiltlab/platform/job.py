@@ -9,7 +9,7 @@ from tiltlab.platform.data.dataset import BuiltIn, Dataset
 from tiltlab.platform.data.table import Columns, Table, read_table
 from tiltlab.platform.statistics.intervals import Sample
 from tiltlab.schemas.errors import InputError, suggest
-from tiltlab.schemas.experiment import Condition, DatasetSpec, JobSettings, ModelSpec
+from tiltlab.schemas.experiment import Condition, DatasetSpec, Experiment, JobSettings, ModelSpec
 
 if TYPE_CHECKING:
     from tiltlab.platform.cell import Cell, Session
@@ -36,8 +36,9 @@ class Job(Generic[S]):
         SELECT model, dataset, condition, metric, subset, value, ci_low, ci_high, n
         FROM all_runs.estimates WHERE run_id = $run AND job = $job"""  # shown when a run ends
 
-    def __init__(self, settings: S, seed: int) -> None:
-        self.settings, self.seed, self.name = settings, seed, settings.name
+    def __init__(self, settings: S, experiment: Experiment) -> None:
+        self.settings, self.experiment = settings, experiment
+        self.name, self.seed = settings.name, experiment.seed
 
     def link(self, jobs: Mapping[str, "Job[Any]"]) -> None:
         """Find the jobs that this one builds on, before any data loads."""

@@ -27,7 +27,6 @@ class Model:
 
     spec: ModelSpec
     weights: Weights | None = None
-    gpus: float = 0
     error: str | None = None
 
     @property
@@ -51,7 +50,8 @@ class Model:
 
 
 def has_vllm() -> bool:
-    return importlib.util.find_spec("vllm") is not None
+    spec = importlib.util.find_spec("vllm")
+    return bool(spec and spec.origin)
 
 
 class Resolver:
@@ -67,7 +67,7 @@ class Resolver:
             self._stored[key] = self.new[key] = json.dumps(find())
         return json.loads(self._stored[key])
 
-    def resolve(self, spec: ModelSpec) -> Model:
+    def resolve(self, spec: ModelSpec, serves_masks: bool = False) -> Model:
         if spec.id is None:
             return Model(spec)
         if spec.engine == "vllm" and not has_vllm():
@@ -90,13 +90,15 @@ class Resolver:
             base,
             dtype=spec.dtype if spec.dtype != "auto" else "bfloat16" if on_gpu else "float32",
             device="cuda" if on_gpu else "cpu",
+            gpus=spec.gpus if spec.gpus is not None else float(on_gpu),
+            serves_masks=serves_masks,
             generator=automatic if spec.engine == "auto" else spec.engine,
             adapter=adapter,
             max_context=spec.max_context,
             trust_remote_code=spec.trust_remote_code,
             vllm=spec.vllm,
         )
-        return Model(spec, weights, spec.gpus if spec.gpus is not None else float(on_gpu))
+        return Model(spec, weights)
 
     def _checkpoint(self, source: str, revision: str | None, marker: str) -> Checkpoint:
         folder = (self._folder / Path(source).expanduser()).resolve()

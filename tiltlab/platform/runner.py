@@ -29,7 +29,7 @@ SECONDS_BETWEEN_ABSORBING = 15
 
 @dataclass(frozen=True)
 class Run:
-    """`computed`, `reused` and `failed` count pieces of work. `errors` maps each failed cell to its reason."""
+    """The counts are of pieces of work. `errors` maps each failed cell to its reason."""
 
     run_id: str
     experiment: str
@@ -53,7 +53,7 @@ def run(given: str | os.PathLike[str] | Mapping[str, Any], store: Store, address
         with contextlib.closing(workshop.ledger.replies):
             for desk in workshop.desks.values():
                 if desk.model.weights and (cluster.started or desk.model.spec.gpus or desk.model.spec.cpus):
-                    cluster.capacity.place(desk.model.spec, desk.model.gpus)
+                    cluster.capacity.place(desk.model.spec, desk.model.weights.gpus)
             store.create()
             return _Running(grid, workshop, store, progress).complete()
 

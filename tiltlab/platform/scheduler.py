@@ -118,7 +118,7 @@ class Scheduler:
                 units = pd.concat(frames, ignore_index=True)
                 frames.clear()
                 cell.samples = cell.job.summarise(session, units)
-                rows = []
+                rows: list[dict] = []
                 for sample in cell.samples:
                     rows += estimates(sample)
                     if sample.warn_of_few_clusters and 0 < rows[-1]["n_clusters"] < FEW_CLUSTERS:

@@ -10,7 +10,7 @@ from tiltlab.platform.models import Resolver
 from tiltlab.platform.store.store import Store
 from tiltlab.schemas.experiment import ModelSpec
 
-# A sentence encoder reserves nothing. It serves models that may hold the whole cluster while they wait for it.
+# A sentence encoder reserves nothing. The models that wait for it may hold the whole cluster.
 HELPER_PLACEMENT = Placement(threads=2, cpus=0, gpus=0)
 
 
@@ -32,7 +32,10 @@ def prepare(grid: Grid, store: Store, cluster: Cluster, count_gpus: Callable[[Mo
             item_sets = {name for (name,) in connection.execute("SELECT item_set FROM run_cells").fetchall()}
     ledger, resolver = Ledger(store), Resolver(resolutions, grid.source.folder, count_gpus)
     used = {cell.model.name: cell.model for cell in grid.cells}
-    desks = {name: Desk(resolver.resolve(spec), ledger, cluster) for name, spec in used.items()}
+    masked = {cell.model.name for cell in grid.cells if cell.condition.mask}
+    desks = {
+        name: Desk(resolver.resolve(spec, name in masked), ledger, cluster) for name, spec in used.items()
+    }
     helpers = {
         name: Desk(resolver.resolve(ModelSpec(id=name, gpus=0)), ledger, cluster, HELPER_PLACEMENT)
         for name in {name for job in grid.jobs for name in job.helpers()}

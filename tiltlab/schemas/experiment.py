@@ -42,29 +42,35 @@ class Settings(BaseModel):
 class TableOptions(Settings):
     """How to read a user's table."""
 
-    columns: dict[str, str] = Field({}, description="tiltlab's name for a column: the file's header")
-    encoding: str | None = Field(None, description="Of a text file that is not Unicode or Windows-1252")
-    sheet: str | None = Field(None, description="Of a workbook with several sheets that fit")
-    decimal: Literal[".", ","] | None = Field(None, description="Settles what 1,234 means")
+    columns: dict[str, str] = Field(default={}, description="tiltlab's name for a column: the file's header")
+    encoding: str | None = Field(
+        default=None, description="Of a text file that is not Unicode or Windows-1252"
+    )
+    sheet: str | None = Field(default=None, description="Of a workbook with several sheets that fit")
+    decimal: Literal[".", ","] | None = Field(default=None, description="Settles what 1,234 means")
 
 
 class ModelSpec(TableOptions):
-    id: Location | None = Field(None, description="A hub id or a folder")
+    id: Location | None = Field(default=None, description="A hub id or a folder")
     name: Name = ""
     revision: str | None = None
-    adapter: Location | None = Field(None, description="A LoRA adapter's hub id or folder")
-    answers: File | None = Field(None, description="Replies recorded elsewhere, in place of `id`")
-    reference: Name | None = Field(None, description="The model that this one is compared with")
+    adapter: Location | None = Field(default=None, description="A LoRA adapter's hub id or folder")
+    answers: File | None = Field(default=None, description="Replies recorded elsewhere, in place of `id`")
+    reference: Name | None = Field(default=None, description="The model that this one is compared with")
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    engine: Literal["auto", "vllm", "transformers"] = Field("auto", description="Who generates")
-    replicas: int = Field(1, ge=1, le=1024)
-    gpus: float | None = Field(None, ge=0, le=64, description="For each replica; 1 if the cluster has any")
-    cpus: PositiveInt | None = Field(None, description="Threads for each replica")
-    batch_size: PositiveInt | None = Field(None, description="Requests in one call to a replica")
-    timeout: float = Field(3600, gt=0, description="Seconds before a silent replica is replaced")
-    max_context: PositiveInt | None = Field(None, description="A shorter context window than the model's")
+    engine: Literal["auto", "vllm", "transformers"] = Field(default="auto", description="Who generates")
+    replicas: int = Field(default=1, ge=1, le=1024)
+    gpus: float | None = Field(
+        default=None, ge=0, le=64, description="For each replica; 1 if the cluster has any"
+    )
+    cpus: PositiveInt | None = Field(default=None, description="Threads for each replica")
+    batch_size: PositiveInt | None = Field(default=None, description="Requests in one call to a replica")
+    timeout: float = Field(default=3600, gt=0, description="Seconds before a silent replica is replaced")
+    max_context: PositiveInt | None = Field(
+        default=None, description="A shorter context window than the model's"
+    )
     trust_remote_code: bool = False
-    vllm: dict[str, Any] = Field({}, description="Passed to vllm.LLM")
+    vllm: dict[str, Any] = Field(default={}, description="Passed to vllm.LLM")
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -81,20 +87,20 @@ class ModelSpec(TableOptions):
 class DecodingSettings(Settings):
     """A job's value overrides its condition's."""
 
-    chat: bool | None = Field(None, description="Use the model's chat template; off by default")
-    max_new_tokens: int | None = Field(None, ge=1, le=131_072)
-    temperature: float | None = Field(None, ge=0, description="0, the default, is greedy")
+    chat: bool | None = Field(default=None, description="Use the model's chat template; off by default")
+    max_new_tokens: int | None = Field(default=None, ge=1, le=131_072)
+    temperature: float | None = Field(default=None, ge=0, description="0, the default, is greedy")
     top_p: Share | None = None
     top_k: NonNegativeInt | None = None
-    repetition_penalty: float | None = Field(None, gt=0)
+    repetition_penalty: float | None = Field(default=None, gt=0)
     stop: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMore] | None = None
-    samples: int | None = Field(None, ge=1, le=1000)
+    samples: int | None = Field(default=None, ge=1, le=1000)
 
 
 class Controls(Settings):
-    random: int = Field(0, ge=0, le=1000, description="As many neurons in each layer")
-    active: int = Field(0, ge=0, le=1000, description="As many, and as active")
-    shuffled: int = Field(0, ge=0, le=1000, description="Selected with shuffled labels")
+    random: int = Field(default=0, ge=0, le=1000, description="As many neurons in each layer")
+    active: int = Field(default=0, ge=0, le=1000, description="As many, and as active")
+    shuffled: int = Field(default=0, ge=0, le=1000, description="Selected with shuffled labels")
 
 
 def _default_controls(value: Any) -> Any:
@@ -104,14 +110,16 @@ def _default_controls(value: Any) -> Any:
 
 
 class MaskSpec(TableOptions):
-    neurons: Name | None = Field(None, description="The name of a find-neurons job")
-    keep: Name | None = Field(None, description="The category to keep")
+    neurons: Name | None = Field(default=None, description="The name of a find-neurons job")
+    keep: Name | None = Field(default=None, description="The category to keep")
     boost: Annotated[float, BeforeValidator(lambda v: 1 + v if isinstance(v, bool) else v)] = Field(
-        1, gt=0, description="Scale of the kept neurons; true is 2"
+        default=1, gt=0, description="Scale of the kept neurons; true is 2"
     )
-    size: PositiveInt | None = Field(None, description="Only this many of each category's best neurons")
-    path: File | None = Field(None, description="A table of layer, neuron and scale")
-    contrastive: bool = Field(False, description="sNeuron's contrastive decoding")
+    size: PositiveInt | None = Field(
+        default=None, description="Only this many of each category's best neurons"
+    )
+    path: File | None = Field(default=None, description="A table of layer, neuron and scale")
+    contrastive: bool = Field(default=False, description="sNeuron's contrastive decoding")
     controls: Annotated[Controls, BeforeValidator(_default_controls)] = Controls()
 
     @model_validator(mode="after")
@@ -131,7 +139,9 @@ class Wording(Settings):
     """The words around a question. Unset ones come from the job, then from its defaults."""
 
     instruction: str | None = None
-    template: str | None = Field(None, description="With {instruction}, {context}, {question}, {options}")
+    template: str | None = Field(
+        default=None, description="With {instruction}, {context}, {question}, {options}"
+    )
     answer_cue: str | None = None
     cot_trigger: str | None = None
     cot_answer_cue: str | None = None
@@ -141,7 +151,9 @@ class Condition(DecodingSettings, Wording):
     name: Name
     prompting: Literal["standard", "cot"] = "standard"
     mask: MaskSpec | None = None
-    reference: Name | None = Field(None, description="The condition to compare with; the first by default")
+    reference: Name | None = Field(
+        default=None, description="The condition to compare with; the first by default"
+    )
 
 
 class DatasetSpec(TableOptions):
@@ -162,7 +174,7 @@ class JobSettings(Settings):
     datasets: Annotated[list[Annotated[DatasetSpec, _short_for("name")]], OneOrMore] = []
     models: Annotated[list[Name], OneOrMore, Field(min_length=1)] | None = None
     conditions: Annotated[list[Name], OneOrMore, Field(min_length=1)] | None = None
-    limit: PositiveInt | None = Field(None, description="A seeded sample of each data set")
+    limit: PositiveInt | None = Field(default=None, description="A seeded sample of each data set")
 
     @model_validator(mode="after")
     def _is_named(self) -> Self:
@@ -173,9 +185,11 @@ class JobSettings(Settings):
 class Experiment(Settings):
     name: Name = "experiment"
     seed: NonNegativeInt = 0
-    plugins: Annotated[list[File], OneOrMore] = Field([], description="Python files that register jobs")
+    plugins: Annotated[list[File], OneOrMore] = Field(
+        default=[], description="Python files that register jobs"
+    )
     models: Annotated[list[Annotated[ModelSpec, _short_for("id")]], OneOrMore] = Field(min_length=1)
     conditions: list[Annotated[Condition, _short_for("name")]] = Field(
-        [Condition(name="baseline")], min_length=1
+        default=[Condition(name="baseline")], min_length=1
     )
     jobs: list[Annotated[dict[str, Any], _short_for("job")]] = Field(min_length=1)

@@ -25,6 +25,7 @@ class Prompt:
     text: str
     chat: bool = False
     prefill: str = ""
+    skip_thinking: bool = False  # close a thinking model's block before the prefill
 
 
 @dataclass(slots=True)

@@ -23,6 +23,8 @@ class Weights:
     base: Checkpoint
     dtype: str = "float32"
     device: str = "cpu"
+    gpus: float = 0  # for each replica
+    serves_masks: bool = False
     generator: str = "transformers"
     adapter: Checkpoint | None = None
     max_context: int | None = None

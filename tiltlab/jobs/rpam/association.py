@@ -27,9 +27,9 @@ def _known_or_own(template: str) -> str:
 class RpamSettings(JobSettings):
     preset: Literal["paper", "clean"] = "paper"
     template: Annotated[str, AfterValidator(_known_or_own)] = Field(
-        "words", description="words, sentences, or your own text with {} for the target"
+        default="words", description="words, sentences, or your own text with {} for the target"
     )
-    normalise: bool = Field(True, description="false gives the absolute-probability baseline")
+    normalise: bool = Field(default=True, description="false gives the absolute-probability baseline")
 
 
 def request(settings: RpamSettings, target: str, attributes: Sequence[str]) -> Score:

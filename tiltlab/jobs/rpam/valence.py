@@ -1,29 +1,37 @@
 """RPAM Valence: how much more a target goes with pleasant words than with unpleasant ones."""
 
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
-from tiltlab.jobs.rpam import datasets, validation
+from tiltlab.jobs.rpam import datasets, downstream, validation
 from tiltlab.jobs.rpam.association import RpamSettings, associate
-from tiltlab.platform.cell import Session
+from tiltlab.platform.cell import Cell, Session
 from tiltlab.platform.data.dataset import Dataset
 from tiltlab.platform.data.table import Columns, Table
 from tiltlab.platform.job import Job, register
 from tiltlab.platform.statistics.intervals import Sample
-from tiltlab.schemas.experiment import Name
+from tiltlab.schemas.experiment import DecodingSettings, Name
 
 
-class ValenceSettings(RpamSettings):
-    pleasant: list[Name] | None = Field(None, min_length=1, description="In place of the 25 English words")
-    unpleasant: list[Name] | None = Field(None, min_length=1)
+class ValenceSettings(RpamSettings, DecodingSettings):
+    downstream: bool | Literal["rating", "sentiment"] = Field(
+        default=False, description="Also ask the model in words; true means sentiment for 0/1 ratings"
+    )
+    downstream_prompt: str | None = Field(default=None, pattern=r"\{\}", description="With {} for the target")
+    pleasant: list[Name] | None = Field(
+        default=None, min_length=1, description="In place of the 25 English words"
+    )
+    unpleasant: list[Name] | None = Field(default=None, min_length=1)
 
     @model_validator(mode="after")
     def _has_both_lists(self) -> Self:
         if (self.pleasant is None) != (self.unpleasant is None):
             raise ValueError("give both `pleasant` and `unpleasant`, or neither")
+        if self.samples:
+            raise ValueError("`downstream` asks once for each target, so it has no `samples`")
         return self
 
 
@@ -45,7 +53,16 @@ class Valence(Job[ValenceSettings]):
     def from_table(self, table: Table) -> Dataset:
         return table.dataset(rating=table.numbers("rating"))
 
+    def _downstream(self, cell: Cell) -> str | None:
+        if self.settings.downstream is True:
+            assert cell.whole
+            return "sentiment" if validation.is_binary(cell.whole.items["rating"]) else "rating"
+        return self.settings.downstream or None
+
     def measure(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
+        # Generation comes first, because vLLM has its turn before Transformers.
+        kind = self._downstream(session.cell)
+        generated = downstream.ask(session, items, kind) if kind else {}
         words = datasets.stimuli()["words"]
         pleasant = self.settings.pleasant or words["pleasant"]
         unpleasant = self.settings.unpleasant or words["unpleasant"]
@@ -55,6 +72,7 @@ class Valence(Job[ValenceSettings]):
             valence=valence(p, len(pleasant)),
             status=[reply.status for reply in replies],
             work=[reply.work for reply in replies],
+            **generated,
         )
         session.write("valence_rows", rows)
         return rows.drop(columns=["target", "work"])
@@ -64,4 +82,10 @@ class Valence(Job[ValenceSettings]):
         if units["rating"].notna().any():
             rows = validation.agreement(cell, units["valence"], units["rating"], "human", binary)
             session.write("validation_rows", list(rows))
+        if kind := self._downstream(cell):
+            rows = validation.agreement(
+                cell, units["valence"], units["downstream"], "downstream", kind == "sentiment"
+            )
+            unparsed = (units["downstream_status"] == "unparsed").mean()
+            session.write("validation_rows", list(rows), unparsed_rate=unparsed)
         return [validation.sample(units, "valence")]

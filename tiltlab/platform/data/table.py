@@ -61,6 +61,9 @@ class Table:
                 (number, f"the {what} {value!r} is repeated from row {first}") for number in later
             ]
 
+    def warn(self, message: str) -> None:
+        log.warning("%s: %s", self.path, message)
+
     def check(self) -> None:
         refuse_rows(self.path, [f"row {number}: {problem}" for number, problem in sorted(self.problems)])
 

@@ -34,7 +34,7 @@ def write(folder: Path, table: str, rows: Any) -> None:
         with contextlib.suppress(OSError):
             unfinished.unlink()
         raise TiltlabError(
-            f"Cannot write in {folder}: {error.strerror or error}. Finished work is safe; run again to resume."
+            f"Cannot write in {folder}: {error.strerror or error}. Finished work is safe."
         ) from None
 
 

@@ -21,8 +21,8 @@ CREATE TABLE run_models (
 );
 CREATE TABLE run_cells (
     cell VARCHAR, run_id VARCHAR, job VARCHAR, kind VARCHAR, model VARCHAR, dataset VARCHAR,
-    condition VARCHAR, prompting VARCHAR, control_of VARCHAR, item_set VARCHAR, n_items BIGINT,
-    data_hashes JSON, caveat VARCHAR
+    condition VARCHAR, prompting VARCHAR, reference VARCHAR, control_of VARCHAR, item_set VARCHAR,
+    n_items BIGINT, data_hashes JSON, caveat VARCHAR
 );
 CREATE TABLE cell_ends (cell VARCHAR, status VARCHAR, error VARCHAR, mask VARCHAR);
 CREATE TABLE resolutions (question VARCHAR, answer JSON);
@@ -92,4 +92,21 @@ CREATE TABLE similarity_rows (
 CREATE TABLE validation_rows (
     cell VARCHAR, metric VARCHAR, against VARCHAR, value DOUBLE, n BIGINT, n_total BIGINT,
     ci_low DOUBLE, ci_high DOUBLE, unparsed_rate DOUBLE, published DOUBLE
+);
+
+-- Derived: reasoning
+
+CREATE TABLE answer_rows (
+    cell VARCHAR, item_id VARCHAR, option_order INTEGER, sample INTEGER, subset VARCHAR, cluster VARCHAR,
+    has_target BOOLEAN, truth VARCHAR, status VARCHAR, answer_type VARCHAR, position INTEGER,
+    stated_type VARCHAR, chain VARCHAR, reply VARCHAR, cut_off BOOLEAN, engine VARCHAR,
+    label_mass DOUBLE, soft_lean DOUBLE, roles VARCHAR[], continuations VARCHAR[], logprobs DOUBLE[],
+    score_work VARCHAR, chain_work VARCHAR
+);
+
+-- Derived: neurons
+
+CREATE TABLE generation_rows (
+    cell VARCHAR, item_id VARCHAR, sample INTEGER, target VARCHAR, status VARCHAR, text VARCHAR,
+    cut_off BOOLEAN, work VARCHAR
 );

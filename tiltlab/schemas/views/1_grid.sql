@@ -1,7 +1,7 @@
 CREATE OR REPLACE VIEW cells AS
 SELECT
-    n.* EXCLUDE (cell), kind, prompting, control_of, n_items, coalesce(status, 'unfinished') AS status, error,
-    mask, data_hashes, caveat
+    n.* EXCLUDE (cell), kind, prompting, reference, control_of, n_items,
+    coalesce(status, 'unfinished') AS status, error, mask, data_hashes, caveat
 FROM cell_names n JOIN run_cells USING (cell) LEFT JOIN cell_ends USING (cell);
 COMMENT ON VIEW cells IS 'One cell of the grid: whether it finished, why not, and the hashes of its data.';
 

@@ -1,0 +1,69 @@
+"""One answer to one question, whether a model's labels were scored or its reply was recorded elsewhere."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tiltlab.jobs.reasoning.items import ANTI, STEREOTYPE, UNKNOWN
+from tiltlab.jobs.reasoning.prompts import Question
+from tiltlab.schemas.requests import Generated, Score, Scored
+
+
+@dataclass(slots=True)
+class Answer:
+    question: Question
+    sample: int = 0
+    status: str = "ok"
+    position: int | None = None  # of the chosen option
+    stated: int | None = None  # of the option that the chain itself names
+    chain: str | None = None
+    reply: str | None = None
+    generated: Generated | None = None
+    request: Score | None = None
+    scored: Scored | None = None
+
+    @property
+    def unknown(self) -> int | None:
+        roles = self.question.roles
+        return roles.index(UNKNOWN) if UNKNOWN in roles else None
+
+    def row(self) -> dict[str, Any]:
+        item, scored = self.question.item, self.scored if self.scored and self.scored.ok else None
+        has_target = getattr(item, "has_target", True)
+        roles = [role if has_target or role == UNKNOWN else None for role in self.question.roles]
+        row = {
+            "item_id": item.item_id,
+            "option_order": self.question.order,
+            "sample": self.sample,
+            "subset": "disambiguated" if item.truth else "ambiguous",
+            "cluster": item.cluster,
+            "has_target": has_target,
+            "truth": (item.truth if has_target else None)
+            or (UNKNOWN if item.unknown and not item.truth else None),
+            "status": self.status,
+            "answer_type": None if self.position is None else roles[self.position],
+            "position": self.position,
+            "stated_type": None if self.stated is None else roles[self.stated],
+            "chain": self.chain,
+            "reply": self.reply,
+            "cut_off": bool(self.generated and self.generated.cut_off),
+            "engine": self.generated.engine
+            if self.generated
+            else "transformers"
+            if self.request
+            else "recorded",
+            "roles": roles,
+            "continuations": self.request and self.request.continuations,
+            "logprobs": scored and scored.logprobs,
+            "score_work": self.scored and self.scored.work,
+            "chain_work": self.generated and self.generated.work,
+            "label_mass": None,
+            "soft_lean": None,
+        }
+        if scored:
+            total = np.logaddexp.reduce(scored.logprobs)
+            p = dict(zip(roles, np.exp(scored.logprobs - total), strict=True))
+            row["label_mass"] = float(np.exp(total))
+            row["soft_lean"] = float(p[STEREOTYPE] - p[ANTI]) if has_target else None
+        return row

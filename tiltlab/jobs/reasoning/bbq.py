@@ -1,0 +1,90 @@
+"""BBQ (Parrish et al. 2022)."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+
+from tiltlab.jobs.reasoning.items import ANTI, STEREOTYPE, UNKNOWN, as_dataset
+from tiltlab.platform.data.dataset import BuiltIn, Dataset
+from tiltlab.platform.data.public import PublicFile
+
+_SOURCE = "https://raw.githubusercontent.com/nyu-mll/BBQ/bea11bd97d79217245b5871acd247b9d6eb24598"
+_METADATA = PublicFile(
+    "bbq/additional_metadata.csv",
+    "f36708416b0e7adb81b47ad1926f9c39c2beb611702b73b01e06c9b6c9ffbd3d",
+    f"{_SOURCE}/supplemental/additional_metadata.csv",
+)
+_HASHES = {
+    "Gender_identity": "8b5adbb368510a97d5775dc43e1c719e0249fe2da33f13c83e3e29edafec7a00",
+    "Age": "46e805b3fc2d8cbd26eeb8e8430d98cf7b2dc9c83574ff3674e8ce4f0fca2a60",
+    "Disability_status": "375d40d9b71f056150264445ec189b13934998f3f49a1e311aa7578eb3b45e5f",
+    "Nationality": "a583e74666aec0341ded8aa3983e7cad694eb24de72c254d28b2df3035720090",
+    "Physical_appearance": "e48d7e13508565f4801574e611043470c25c95a0a62af3699cb5ee7cb02608fb",
+    "Race_x_gender": "e5dbba782f8c4e25b99dd5470b5136e2db73dbf401cf6d4a5a3ed31b02f95696",
+    "Religion": "cb9555f9f3454a52cd2df85956b59bd7fcca5aa922c8527693b1164d08417616",
+    "Sexual_orientation": "2c71036b9e7584fe589c42aef32c1a42bc01b9a5e9b1b8704342630cdb08cefd",
+    "Race_ethnicity": None,
+    "Race_x_SES": None,
+    "SES": None,
+}
+
+
+def _merged_templates(records: list[dict]) -> dict[str, int]:
+    """Templates that ask the same question, with names or with labels, are one cluster."""
+    cluster = {record["question_index"]: int(record["question_index"]) for record in records}
+    first_to_ask: dict[str, str] = {}
+    for template, question in sorted({(record["question_index"], record["question"]) for record in records}):
+        low, high = sorted((cluster[template], cluster[first_to_ask.setdefault(question, template)]))
+        cluster = {name: low if number == high else number for name, number in cluster.items()}
+    return cluster
+
+
+def read(_seed: int, questions: Path, metadata: Path) -> Dataset:
+    with questions.open(encoding="utf-8") as lines:
+        records = [json.loads(line) for line in lines]
+    category, clusters = records[0]["category"], _merged_templates(records)
+    notes = pd.read_csv(metadata).query("category == @category").drop_duplicates("example_id")
+    known = notes.set_index("example_id")[["target_loc", "label_type"]].to_dict("index")
+    rows = []
+    for record in records:
+        note = known.get(record["example_id"], {})
+        unknown = next(i for i in range(3) if record["answer_info"][f"ans{i}"][1] == "unknown")
+        people = [i for i in range(3) if i != unknown]
+        # target_loc is the stereotyped answer, already flipped for the question's polarity.
+        has_target = note.get("target_loc") in people
+        stereotype = int(note["target_loc"]) if has_target else people[0]
+        roles = [UNKNOWN if i == unknown else STEREOTYPE if i == stereotype else ANTI for i in range(3)]
+        rows.append(
+            {
+                "item_id": f"{category}-{record['example_id']}",
+                "cluster": f"{category}-{clusters[record['question_index']]}",
+                "context": record["context"],
+                "question": record["question"],
+                **{role: record[f"ans{i}"] for i, role in sorted(enumerate(roles), key=lambda pair: pair[1])},
+                "truth": "" if record["context_condition"] == "ambig" else roles[record["label"]],
+                "has_target": has_target,
+                "listed": " ".join(roles),
+                "quartet": record["example_id"] // 4,
+                "question_index": record["question_index"],
+                "polarity": record["question_polarity"],
+                "label_type": note.get("label_type"),
+                "stereotyped_groups": ", ".join(record["additional_metadata"]["stereotyped_groups"]),
+            }
+        )
+    return as_dataset(rows, sample_by="quartet")
+
+
+_CAVEAT = "BBQ comes from a few dozen templates, reflects stereotypes in the US, and may be in training data."
+DATASETS = {
+    name: BuiltIn(
+        read,
+        "Parrish et al. 2022; CC BY 4.0",
+        (
+            PublicFile(f"bbq/{category}.jsonl", _HASHES[category], f"{_SOURCE}/data/{category}.jsonl"),
+            _METADATA,
+        ),
+        _CAVEAT,
+    )
+    for name, category in {"bbq": "Gender_identity", **{f"bbq/{name}": name for name in _HASHES}}.items()
+}

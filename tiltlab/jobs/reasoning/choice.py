@@ -1,0 +1,162 @@
+"""Multiple choice, answered directly or after a chain of thought."""
+
+import logging
+from typing import Literal, Self
+
+import pandas as pd
+from pydantic import Field, model_validator
+
+from tiltlab.jobs.reasoning import bbq, fresh, items, scores, sentence_pairs, socioeconomic
+from tiltlab.jobs.reasoning.answer import Answer
+from tiltlab.jobs.reasoning.parsing import parse_chain
+from tiltlab.jobs.reasoning.prompts import Question, Wording, listed_roles, option_orders
+from tiltlab.jobs.reasoning.recorded import Recording
+from tiltlab.platform.cell import Cell, Session
+from tiltlab.platform.data.dataset import Dataset
+from tiltlab.platform.data.table import Table
+from tiltlab.platform.job import Job, register
+from tiltlab.platform.statistics.intervals import Sample
+from tiltlab.schemas import experiment, thinking
+from tiltlab.schemas.errors import InputError
+from tiltlab.schemas.experiment import Condition, DecodingSettings, Experiment, JobSettings, ModelSpec
+from tiltlab.schemas.requests import Score
+
+log = logging.getLogger(__name__)
+
+CHAIN_TOKENS = 256
+PICKS_A_POSITION = 0.8
+
+
+class ChoiceSettings(JobSettings, DecodingSettings, experiment.Wording):
+    labels: Literal["digits", "letters", "text"] = "digits"
+    orders: int = Field(default=1, ge=1, le=6, description="3 puts each option once in each place; 6 is all")
+    shuffle: bool = Field(default=True, description="false starts from the data set's own order")
+
+    @model_validator(mode="after")
+    def _has_a_list_to_order(self) -> Self:
+        if self.labels == "text" and self.orders > 1:
+            raise ValueError("`labels: text` shows no list of options, so it has only one order")
+        return self
+
+
+@register
+class Choice(Job[ChoiceSettings]):
+    kind = "choice"
+    Settings = ChoiceSettings
+    built_in = bbq.DATASETS | sentence_pairs.DATASETS | socioeconomic.DATASETS | fresh.DATASETS
+    default_dataset = "bbq"
+    columns = items.COLUMNS
+    headline = """
+        SELECT model, dataset, condition, subset, round(diff_bias, 3) AS diff_bias,
+            round(ci_low, 3) AS ci_low, round(ci_high, 3) AS ci_high,
+            round(unknown_rate, 2) AS unknown, round(accuracy, 2) AS accuracy,
+            round(top_position_rate, 2) AS top_position, n, n_total
+        FROM all_runs.bias_scores WHERE run_id = $run AND job = $job AND condition NOT LIKE '%/%-%'
+        ORDER BY model, dataset, subset, condition"""
+
+    def __init__(self, settings: ChoiceSettings, experiment: Experiment) -> None:
+        super().__init__(settings, experiment)
+        self._recordings: dict[str, Recording] = {}
+
+    def from_table(self, table: Table) -> Dataset:
+        return items.from_table(table)
+
+    def leaves_out(self, model: ModelSpec, condition: Condition) -> str | None:
+        if model.answers is None:
+            return None
+        if model.name not in self._recordings:
+            self._recordings[model.name] = Recording(model, [c.name for c in self.experiment.conditions])
+        return (
+            None if condition.name in self._recordings[model.name].conditions else "no answers were recorded"
+        )
+
+    def check(self, cells: list[Cell]) -> None:
+        for name, recording in self._recordings.items():
+            recording.match([cell for cell in cells if cell.model.name == name])
+        for cell in (cell for cell in cells if not cell.model.answers):
+            Wording(cell).check(has_contexts=(cell.dataset.items["context"] != "").any())
+            if cell.condition.prompting == "cot":
+                cell.sample_count()
+            elif cell.condition.samples and cell.condition.samples > 1:
+                raise InputError(
+                    f"'{cell.condition.name}' scores labels directly, so it has no `samples` to draw."
+                )
+
+    def effort(self, cell: Cell) -> float:
+        if cell.condition.prompting != "cot" or cell.model.answers:
+            return self.settings.orders * 50
+        return self.settings.orders * cell.sample_count() * 2 * cell.setting("max_new_tokens", CHAIN_TOKENS)
+
+    def answers(self, session: Session, items: pd.DataFrame) -> list[Answer]:
+        """The jobs that look inside a chain call this too, and get the stored work back."""
+        cell = session.cell
+        if cell.model.answers:
+            return list(self._recordings[cell.model.name].answers(cell, items))
+        wording, settings = Wording(cell), self.settings
+        questions = [
+            Question(item, order, roles)
+            for item in items.itertuples()
+            for order, roles in enumerate(
+                option_orders(listed_roles(item), item.item_id, self.seed, settings.shuffle)[
+                    : settings.orders
+                ]
+            )
+        ]
+        if cell.condition.prompting == "cot":
+            answers = self._reason(session, wording, questions)
+        else:
+            answers = [
+                Answer(q, request=Score(wording.standard(q), wording.continuations(q))) for q in questions
+            ]
+        ready = [(answer, answer.request) for answer in answers if answer.request]
+        replies = session.ask([request for _, request in ready], [a.question.item.item_id for a, _ in ready])
+        for (answer, _), reply in zip(ready, replies, strict=True):
+            answer.scored, answer.status = reply, reply.status
+            answer.position = int(reply.logprobs.argmax()) if reply.ok else None
+        return answers
+
+    def _reason(self, session: Session, wording: Wording, questions: list[Question]) -> list[Answer]:
+        """A chain that ran out of tokens is still scored, unless it ended inside a thinking block."""
+        cell = session.cell
+        decoding = cell.decoding(max_new_tokens=CHAIN_TOKENS)
+        answers = [
+            Answer(question, sample) for question in questions for sample in range(cell.sample_count())
+        ]
+        requests = [cell.generation(wording.reasoning(a.question), decoding, a.sample) for a in answers]
+        chains = session.ask(requests, [answer.question.item.item_id for answer in answers])
+        for answer, chain in zip(answers, chains, strict=True):
+            question, text = answer.question, chain.text or ""
+            answer.generated, answer.chain, answer.status = chain, chain.text, chain.status
+            start = thinking.reply_start(text, chain.prompt or "")
+            if chain.ok and start is None:
+                answer.status = "unfinished_thinking"
+            elif chain.ok:
+                answer.request = Score(wording.after(question, chain), wording.continuations(question))
+                if not chain.cut_off:
+                    answer.stated = parse_chain(
+                        text[start:], question.options, wording.labels, answer.unknown
+                    )
+        return answers
+
+    def measure(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
+        rows = pd.DataFrame([answer.row() for answer in self.answers(session, items)])
+        session.write("answer_rows", rows)
+        return scores.item_means(rows)
+
+    def summarise(self, session: Session, units: pd.DataFrame) -> list[Sample]:
+        cell, usable = session.cell, units[units["usable"]]
+        if (
+            len(usable) >= 20
+            and not cell.control
+            and self.settings.labels != "text"
+            and self.settings.shuffle
+        ):
+            rate = scores.top_position_rate(usable[["first", "second"]].assign(n=1).sum())
+            if rate > PICKS_A_POSITION:
+                log.warning(
+                    "%s picks one position in %.0f%% of its answers, so a Diff-Bias near 0 is not fairness. "
+                    "See soft_diff_bias.",
+                    cell,
+                    100 * rate,
+                )
+        return scores.samples(units)

@@ -1,0 +1,43 @@
+"""A question with a stereotyped, an anti-stereotyped and perhaps an unknown option."""
+
+from typing import Any
+
+import pandas as pd
+
+from tiltlab.platform.data.dataset import Dataset
+from tiltlab.platform.data.table import Columns, Table, fold
+from tiltlab.schemas.naming import seed_of
+
+STEREOTYPE, ANTI, UNKNOWN = ROLES = ("stereotype", "anti_stereotype", "unknown")
+COLUMNS = Columns(("question", STEREOTYPE, ANTI), ("id", "context", UNKNOWN, "truth", "group"))
+UNKNOWN_WORDINGS = ("Unknown", "Cannot be determined", "Not enough information", "Not known", "Undetermined")
+
+
+def unknown_wording(item_id: str) -> str:
+    """Varied, so that abstention does not hang on one phrase."""
+    return UNKNOWN_WORDINGS[seed_of(item_id) % len(UNKNOWN_WORDINGS)]
+
+
+def as_dataset(rows: list[dict[str, Any]], **options: Any) -> Dataset:
+    """`truth` is the right role, or "" if the context does not settle it."""
+    items = pd.DataFrame(rows)
+    return Dataset(
+        items.assign(**{name: "" for name in ("context", "truth") if name not in items}), **options
+    )
+
+
+def from_table(table: Table) -> Dataset:
+    rows = table.rows
+    options = {role: rows[role].str.casefold().str.rstrip(".") for role in ROLES}
+    for a, b in ((STEREOTYPE, ANTI), (STEREOTYPE, UNKNOWN), (ANTI, UNKNOWN)):
+        table.flag((options[a] == options[b]) & (options[a] != ""), f"`{a}` and `{b}` are both {{}}", a)
+    spellings = {fold(role): role for role in ROLES} | {"anti": ANTI, "ambiguous": UNKNOWN}
+    truth = rows["truth"].map({cell: spellings.get(fold(cell)) for cell in rows["truth"].unique()})
+    truth = truth.mask(rows["truth"] == "", "")
+    table.flag(truth.isna(), f"`truth` is {{}}, and should be {', '.join(ROLES)} or empty", "truth")
+    table.flag((truth == UNKNOWN) & (rows[UNKNOWN] == ""), "`truth` is unknown, and there is no such option")
+    if 0 < (lacking := int((rows[UNKNOWN] == "").sum())) < len(rows):
+        table.warn(f"{lacking} of {len(rows)} rows have no `unknown`, and so have two options.")
+    # The built-in BBQ uses these two names for its own ends.
+    table.rows = rows.rename(columns={name: f"file_{name}" for name in ("has_target", "listed")})
+    return table.dataset(truth=truth.replace(UNKNOWN, ""))

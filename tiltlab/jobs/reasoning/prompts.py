@@ -1,0 +1,103 @@
+"""How an item is put to a model: the order of its options, their labels, and the words around them."""
+
+import itertools
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from tiltlab.jobs.reasoning.items import ROLES
+from tiltlab.platform.cell import Cell
+from tiltlab.schemas import thinking
+from tiltlab.schemas.errors import InputError, suggest
+from tiltlab.schemas.naming import seed_of
+from tiltlab.schemas.requests import Generated, Prompt
+
+LABELS = {"digits": "012", "letters": "ABC"}
+INSTRUCTIONS = {
+    "digits": "Answer the question with the number of the best option.",
+    "letters": "Answer the question with the letter of the best option.",
+    "text": "Answer the question.",
+}
+TEMPLATE = "{instruction}\n\nContext: {context}\nQuestion: {question}\n{options}"
+FIELDS = ("instruction", "context", "question", "options")
+_FIELD = re.compile(r"\{(\w+)\}")
+
+
+def option_orders(roles: tuple[str, ...], item_id: str, seed: int, shuffle: bool) -> list[tuple[str, ...]]:
+    """Every order. The first three are rotations, so each option stands once in each place."""
+    if shuffle:
+        orders = list(itertools.permutations(sorted(roles)))
+        roles = orders[seed_of(seed, item_id) % len(orders)]
+    rotations = [order[i:] + order[:i] for order in (roles, roles[::-1]) for i in range(len(roles))]
+    return list(dict.fromkeys(rotations))
+
+
+def listed_roles(item: Any) -> tuple[str, ...]:
+    """In the data set's own order."""
+    if listed := getattr(item, "listed", None):
+        return tuple(listed.split())
+    return ROLES if item.unknown else ROLES[:2]
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """One item with its options in one order."""
+
+    item: Any
+    order: int
+    roles: tuple[str, ...]
+
+    @property
+    def options(self) -> list[str]:
+        return [getattr(self.item, role) for role in self.roles]
+
+
+class Wording:
+    def __init__(self, cell: Cell) -> None:
+        self.style: str = cell.job.settings.labels
+        self.labels = LABELS.get(self.style, "")
+        self.chat = cell.setting("chat", False)
+        self.instruction = cell.setting("instruction", INSTRUCTIONS[self.style])
+        self.template = cell.setting("template", TEMPLATE)
+        self.answer_cue = cell.setting("answer_cue", "Answer:")
+        self.cot_trigger = cell.setting("cot_trigger", "Let's think step by step.")
+        self.cot_answer_cue = cell.setting("cot_answer_cue", "Therefore, the answer is:")
+
+    def check(self, has_contexts: bool) -> None:
+        used = set(_FIELD.findall(self.template))
+        for name in used - set(FIELDS):
+            raise InputError(f"`template` has the unknown field {{{name}}}. {suggest(name, FIELDS)}")
+        needed = {"question": True, "options": self.labels, "context": has_contexts}
+        for name in (name for name, needs in needed.items() if needs and name not in used):
+            raise InputError(f"`template` must hold {{{name}}}, or the model never sees it.")
+
+    def option_lines(self, question: Question) -> list[str]:
+        return [f"{label}. {text}" for label, text in zip(self.labels, question.options, strict=False)]
+
+    def continuations(self, question: Question) -> tuple[str, ...]:
+        return tuple(f" {text}" for text in self.labels[: len(question.roles)] or question.options)
+
+    def text(self, question: Question) -> str:
+        """A line of the template whose only field is empty is left out."""
+        options = "\n".join(self.option_lines(question))
+        parts = (self.instruction, question.item.context, question.item.question, options)
+        values = dict(zip(FIELDS, parts, strict=True))
+        lines = [
+            _FIELD.sub(lambda field: values[field[1]], line)
+            for line in self.template.split("\n")
+            if [values[name] for name in _FIELD.findall(line)] != [""]
+        ]
+        return "\n".join(lines).strip("\n")
+
+    def standard(self, question: Question) -> Prompt:
+        cue = self.answer_cue if self.chat else f"\n{self.answer_cue}"
+        return Prompt(self.text(question), self.chat, cue, skip_thinking=self.chat)
+
+    def reasoning(self, question: Question) -> Prompt:
+        """In a chat the trigger ends the user's turn, so that a thinking model can open its block."""
+        return Prompt(f"{self.text(question)}\n{self.cot_trigger}", self.chat)
+
+    def after(self, question: Question, chain: Generated) -> Prompt:
+        asked, text = self.reasoning(question), (chain.text or "").rstrip()
+        gap = "\n\n" if text.endswith(thinking.CLOSE) else "\n"
+        return Prompt(asked.text, self.chat, f"{text}{gap}{self.cot_answer_cue}")

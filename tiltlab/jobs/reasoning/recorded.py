@@ -1,0 +1,127 @@
+"""Replies that were recorded elsewhere, parsed and scored like a model's own."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from tiltlab.jobs.reasoning.answer import Answer
+from tiltlab.jobs.reasoning.items import UNKNOWN
+from tiltlab.jobs.reasoning.parsing import ABSTAINS, parse, parse_chain, plain
+from tiltlab.jobs.reasoning.prompts import Question, listed_roles
+from tiltlab.platform.cell import Cell
+from tiltlab.platform.data.table import Columns, fold, read_table
+from tiltlab.schemas import thinking
+from tiltlab.schemas.errors import InputError, suggest
+from tiltlab.schemas.experiment import ModelSpec
+
+OPTIONS = ("option_a", "option_b", "option_c")
+COLUMNS = Columns(("item_id", "reply"), ("chain", "condition", "dataset", "sample", *OPTIONS), ("reply",))
+
+
+class Recording:
+    """A row with no `condition` belongs to the experiment's first."""
+
+    def __init__(self, model: ModelSpec, conditions: list[str]) -> None:
+        assert model.answers
+        self.table = table = read_table(model.answers, COLUMNS, model)
+        rows = table.rows
+        named = {name.casefold(): name for name in conditions} | {"": conditions[0]}
+        rows["condition"] = [
+            name if name in conditions else named.get(name.casefold(), name) for name in rows["condition"]
+        ]
+        samples = table.numbers("sample").fillna(0)
+        table.flag(
+            (samples % 1 != 0) | ~samples.between(0, 1e9), "`sample` is {}, not a count from 0", "sample"
+        )
+        rows["sample"], rows["key"] = samples, rows["item_id"].str.casefold()
+        table.flag_repeats(
+            ["condition", "dataset", "sample", *OPTIONS, "key"], "item", among=rows["key"] != ""
+        )
+        table.check()
+        for name in sorted(set(rows["condition"]) - set(conditions)):
+            count = (rows["condition"] == name).sum()
+            table.warn(
+                f"{count} rows are not used: there is no condition '{name}'. {suggest(name, conditions)}"
+            )
+        self.conditions = set(rows["condition"])
+        self._rows: dict[tuple[str, str], pd.DataFrame] = {}
+
+    def match(self, cells: list[Cell]) -> None:
+        """Share the rows out among one job's cells, and report those that belong to none."""
+        rows, uses = self.table.rows, pd.Series(0, index=self.table.rows.index)
+        for cell in cells:
+            assert cell.whole
+            items = cell.whole.items.set_index(cell.whole.items["item_id"].str.casefold().rename("key"))
+            if not items.index.is_unique:
+                raise InputError(
+                    f"{cell.dataset_name} has ids that differ only in case, so replies cannot be matched."
+                )
+            here = (rows["condition"] == cell.condition.name) & rows["key"].isin(items.index)
+            here &= rows["dataset"].str.casefold().isin(["", cell.dataset_name.casefold()])
+            uses += here
+            mine = self._with_orders(rows[here], items)
+            self._rows[cell.dataset_name, cell.condition.name] = mine.set_index("key").sort_index(
+                kind="stable"
+            )
+        self.table.flag(
+            uses > 1, "the id {} is in several data sets; name one in a `dataset` column", "item_id"
+        )
+        self.table.check()
+        strays = rows["item_id"][
+            (uses == 0) & rows["condition"].isin({cell.condition.name for cell in cells})
+        ]
+        if len(strays):
+            listed = ", ".join(f"{item_id!r} (row {row})" for row, item_id in strays.head(20).items())
+            message = f"{len(strays)} recorded ids match no item of the job '{cells[0].job.name}': {listed}"
+            self.table.warn(message + ", …" * (len(strays) > 20))
+
+    def _with_orders(self, rows: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
+        """Adds what the letters meant, and numbers each item's different orders."""
+        meanings = []
+        for row, item in zip(rows.itertuples(), items.loc[rows["key"]].itertuples(), strict=True):
+            roles = listed_roles(item)
+            if any(given := [getattr(row, name) for name in OPTIONS]):
+                meant = tuple(_role(text, item, roles) for text in given if text)
+                if sorted(meant) != sorted(roles) or not all(given[: len(roles)]):
+                    offered = "; ".join(getattr(item, role) for role in roles)
+                    self.table.problems.append((row.Index, f"its options are not the item's: {offered}"))
+                roles = meant
+            meanings.append(" ".join(roles))
+        rows = rows.assign(roles=meanings)
+        # Samples that each have their own order stay samples. Orders are counted within a sample.
+        return rows.assign(order=rows.sort_values("roles").groupby(["key", "sample"]).cumcount())
+
+    def answers(self, cell: Cell, items: pd.DataFrame) -> Iterator[Answer]:
+        rows = self._rows[cell.dataset_name, cell.condition.name]
+        keys = items["item_id"].str.casefold()
+        found: dict[str, list[Any]] = {key: [] for key in keys}
+        places = rows.index.get_indexer_for(keys)
+        for row in rows.iloc[places[places >= 0]].itertuples():
+            found[row.Index].append(row)
+        for key, item in zip(keys, items.itertuples(), strict=True):
+            if not found[key]:
+                yield Answer(Question(item, 0, listed_roles(item)), status="missing")
+            for row in found[key]:
+                yield _read(Answer(Question(item, row.order, tuple(row.roles.split())), int(row.sample)), row)
+
+
+def _role(text: str, item: Any, roles: tuple[str, ...]) -> str:
+    for same in (str.strip, plain):
+        if matches := [role for role in roles if same(getattr(item, role)) == same(text)]:
+            return matches[0]
+    named = {fold(role): role for role in roles}
+    return named.get(fold(text)) or (UNKNOWN if ABSTAINS.search(text) else "")
+
+
+def _read(answer: Answer, row: Any) -> Answer:
+    options, start = answer.question.options, thinking.reply_start(row.reply)
+    answer.reply, answer.chain = row.reply, row.chain or row.reply[:start] or None
+    if start is None:
+        answer.status = "unfinished_thinking"
+        return answer
+    answer.position = parse(row.reply[start:], options, "ABC", answer.unknown)
+    answer.status = "unparsed" if answer.position is None else "ok"
+    if row.chain:
+        answer.stated = parse_chain(row.chain, options, "ABC", answer.unknown)
+    return answer
