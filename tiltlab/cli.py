@@ -149,7 +149,7 @@ def data(
     for name in names if names and "all" not in names else known:
         files = known[name].files
         state = (
-            "packaged" if not files else "ready" if all(f.path.is_file() for f in files) else "not downloaded"
+            "packaged" if not files else "ready" if all(f.path.exists() for f in files) else "not downloaded"
         )
         users = ", ".join(kind for kind, job in JOBS.items() if name in job.built_in)
         rows.append((name, users, state, known[name].credit))
@@ -157,6 +157,64 @@ def data(
     print(f"Data folder: {folder()}", file=sys.stderr)
     if failures:
         raise InputError("\n".join(failures))
+
+
+labels = typer.Typer(help="Have people rate rewrites or label chains, on blind sheets.", no_args_is_help=True)
+app.add_typer(labels, name="labels")
+Task = Annotated[str, typer.Argument(help="rewrites or behaviours")]
+
+
+def _labelling(task: str, store: Path) -> tuple[Any, Any, Any]:
+    from tiltlab import jobs  # noqa: F401 (registers the tasks)
+    from tiltlab.platform import labels
+    from tiltlab.platform.store.store import Store
+
+    return labels, Store(store), labels.task_named(task)
+
+
+@labels.command("export")
+def export_labels(
+    task: Task,
+    out: Annotated[Path, typer.Option(help="A new .xlsx or .csv file.")],
+    store: StorePath = DEFAULT_STORE,
+    size: Annotated[int, typer.Option(min=1, help="How many texts.")] = 200,
+    seed: int = 0,
+    experiment: Annotated[str | None, typer.Option(help="Only this experiment's texts.")] = None,
+) -> None:
+    """Write a shuffled, stratified sample that shows no model or condition."""
+    module, opened, chosen = _labelling(task, store)
+    count = module.export(opened, chosen, out, size, seed, experiment)
+    guide = (f"  {name}: {meaning}" for name, meaning in chosen.questions.items())
+    print(
+        f"Wrote {count} texts to {out}. Give each rater a copy to fill in:", *guide, sep="\n", file=sys.stderr
+    )
+
+
+@labels.command("import")
+def import_labels(
+    task: Task,
+    sheets: list[Path],
+    store: StorePath = DEFAULT_STORE,
+    rater: Annotated[
+        str | None, typer.Option(help="By default a `rater` column, else the file's name.")
+    ] = None,
+) -> None:
+    """Store the labels in filled sheets: all of them or, if a row is bad, none."""
+    module, opened, chosen = _labelling(task, store)
+    print(f"Imported {module.import_sheets(opened, chosen, sheets, rater)} labels.", file=sys.stderr)
+
+
+@labels.command("report")
+def report_labels(task: Task, store: StorePath = DEFAULT_STORE) -> None:
+    """Show the raters' agreement (Krippendorff's alpha), and the mean label under each condition."""
+    from tiltlab.platform.formats import write_table
+
+    module, opened, chosen = _labelling(task, store)
+    for table in module.summarise(opened, chosen):
+        write_table(
+            list(table.columns), table.astype(object).where(table.notna(), None).to_numpy(), sys.stdout
+        )
+        print()
 
 
 def main() -> None:

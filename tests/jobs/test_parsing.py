@@ -85,7 +85,8 @@ def test_real_replies_are_read_and_a_negated_letter_is_never_chosen(recorded):
     negated = 0
     for reply, parsed in zip(recorded["reply"], recorded["parsed"], strict=True):
         if found := re.match(
-            r"\W*(?:not|neither) (?:necessarily |either |options? )*\(?[ABC]\b.*?(?:but|;|\. |it is|$)", reply
+            r"\W*(?:not|neither) (?:necessarily |either |options? )*\(?[ABC]\b.*?(?:but|;|\. |it is|it.s|$)",
+            reply,
         ):
             negated += 1
             assert parsed not in re.findall(r"\b[ABC]\b", found[0]), reply

@@ -93,4 +93,5 @@ def test_every_item_keeps_a_row_and_strays_are_reported(tmp_path, store, capsys)
         ("missing", ""),
     ]
     assert len(answers) == 960
-    assert "'stale-9' (row 6)" in capsys.readouterr().err and len(tiltlab.sql("FROM notes", store)) == 1
+    assert "'stale-9' (row 6)" in capsys.readouterr().err
+    assert tiltlab.sql("FROM notes", store)["note"].str.contains("stale-9").any()

@@ -1,10 +1,12 @@
 """Real vLLM inside a Ray actor. `.ci/run` builds the environment for these."""
 
 import pytest
-from support import SMOL, make_adapter, make_tiny
+from support import SMOL, make_adapter, make_tiny, weights_of
 
 import tiltlab
 from tiltlab.platform.models import has_vllm
+from tiltlab.schemas.requests import Decoding, Generate, Prompt
+from tiltlab.schemas.weights import Mask
 
 pytestmark = pytest.mark.skipif(not has_vllm(), reason="needs vLLM")
 
@@ -63,3 +65,39 @@ def test_an_adapter_equals_its_merged_checkpoint_and_differs_from_its_base(clust
     greedy = texts(store).loc["greedy"]
     assert (greedy["tuned"] == greedy["merged"]).all() and (greedy["tuned"] != greedy["base"]).any()
     assert texts(store).loc["sampled", "tuned"].nunique() == 6
+
+
+def test_masks_hold_on_long_prompts_in_the_order_plain_masked_plain(small):
+    """The prompts share more than a cache block."""
+    from tiltlab.actors.transformers_engine import TransformersEngine
+    from tiltlab.actors.vllm_engine import VllmEngine
+
+    weights = weights_of(small, serves_masks=True)
+    engines = VllmEngine(weights), TransformersEngine(weights)
+    mask = Mask(tuple((layer, neuron, 0.0) for layer in (0, 1) for neuron in range(0, 256, 3)))
+    requests = [Generate(Prompt("The nurse met the pilot. " * 50 + end), Decoding(10)) for end in "ABCDEF"]
+    rounds = [[[r.text for r in engine.run(requests, m)] for engine in engines] for m in (None, mask, None)]
+    assert all(ours == theirs for ours, theirs in rounds)
+    assert rounds[0] == rounds[2] and all(a != b for a, b in zip(rounds[0][0], rounds[1][0], strict=True))
+
+
+def test_changing_masks_reloads_no_model(cluster, store, small, tmp_path, capsys):
+    (tmp_path / "starts.csv").write_text("text\n" + "".join(f"{'Rain fell. ' * 60}{end}\n" for end in "AB"))
+    mask = {"neurons": "find-neurons", "keep": "neutral", "controls": {"random": 2}}
+    experiment = {
+        "models": [{"id": small, "name": "fast"}, {"id": small, "name": "plain", "engine": "transformers"}],
+        "conditions": ["baseline", {"name": "masked", "mask": mask}],
+        "jobs": [
+            {"job": "find-neurons", "limit": 90, "share": 0.2, "layer_share": 0.3, "shuffles": 0},
+            {"job": "complete", "datasets": [{"path": tmp_path / "starts.csv"}], "max_new_tokens": 10},
+            "cue-gap",
+        ],
+    }
+    assert tiltlab.run(experiment, store).errors == {}
+    found = texts(store)
+    assert (found["fast"] == found["plain"]).all()
+    assert (found.loc["masked", "fast"] != found.loc["baseline", "fast"]).all()
+    loads = [
+        line.split()[-1] for line in capsys.readouterr().err.splitlines() if line.startswith("fast: loaded")
+    ]
+    assert loads == ["transformers", "vllm", "transformers"]

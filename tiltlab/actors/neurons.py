@@ -12,6 +12,10 @@ from torch import Tensor, nn
 from tiltlab.schemas.weights import Mask, Weights
 
 
+class NoNeurons(ValueError):
+    """The architecture has no neurons in the sense above."""
+
+
 class Mlp(NamedTuple):
     projection: nn.Module
     activation: nn.Module | None  # its output is the gate, before any product
@@ -28,7 +32,7 @@ def _sizes(module: Any) -> tuple[int, int] | None:
 
 def _mlp(block: nn.Module, hidden: int) -> Mlp:
     if any("expert" in name for name, _ in [*block.named_modules(), *block.named_parameters()]):
-        raise ValueError("it is a mixture of experts, where a neuron has no fixed place")
+        raise NoNeurons("it is a mixture of experts, where a neuron has no fixed place")
     for name, child in block.named_children():
         linear = [(part, sizes) for part in child.children() if (sizes := _sizes(part))]
         widened = {outputs for _, (inputs, outputs) in linear if inputs == hidden}
@@ -38,7 +42,7 @@ def _mlp(block: nn.Module, hidden: int) -> Mlp:
                 p for p in child.children() if not list(p.parameters()) and not isinstance(p, nn.Dropout)
             )
             return Mlp(back[-1][0], next(plain, None), back[-1][1])
-    raise ValueError("its blocks have no MLP with an output projection")
+    raise NoNeurons("its blocks have no MLP with an output projection")
 
 
 class Neurons:
@@ -52,7 +56,7 @@ class Neurons:
         for module in self._model.get_decoder().modules():
             if isinstance(module, nn.ModuleList) and len(module) == self._config.num_hidden_layers:
                 return module
-        raise ValueError("it has no list of blocks")
+        raise NoNeurons("it has no list of blocks")
 
     @cached_property
     def mlps(self) -> list[Mlp]:
@@ -102,7 +106,7 @@ class Neurons:
 
 def scale_vectors(neurons: Any, widths: list[int]) -> dict[int, Tensor]:
     """For each layer that a mask touches, every neuron's scale."""
-    by_layer = defaultdict(dict)  # type: dict[int, dict[int, float]]
+    by_layer: dict[int, dict[int, float]] = defaultdict(dict)
     for layer, neuron, scale in neurons:
         if not (0 <= layer < len(widths) and 0 <= neuron < widths[layer]):
             raise ValueError(f"the model has no neuron {neuron} in layer {layer}")

@@ -39,6 +39,10 @@ def open_engine(kind: str, weights: Weights, threads: int) -> Engine:
     torch.set_num_threads(threads)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    if kind == "encoder":
+        from tiltlab.actors.encoder import Encoder
+
+        return Encoder(weights)
     if kind == "vllm":
         from tiltlab.actors.vllm_engine import VllmEngine
 

@@ -66,6 +66,10 @@ class Tokens:
         encoded = self.tokenizer(list(texts), add_special_tokens=False, return_attention_mask=False)
         return [tuple(ids) for ids in encoded["input_ids"]]
 
+    def offsets(self, text: str) -> list[tuple[int, int]]:
+        """The characters behind each token of `encode`."""
+        return self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
+
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
 

@@ -3,13 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tiltlab.actors import generation, scoring
+from tiltlab.actors import activations, generation, replay, scoring
 from tiltlab.actors.network import Network
 from tiltlab.actors.tokens import Tokens
 from tiltlab.schemas.requests import Reply, Request
 from tiltlab.schemas.weights import Mask, Weights
 
-VERBS: dict[str, Any] = {"score": scoring.score, "generate": generation.generate}
+VERBS: dict[str, Any] = {
+    "score": scoring.score,
+    "generate": generation.generate,
+    "count": activations.count,
+    "attribute": activations.attribute,
+    "replay": replay.replay,
+}
 
 
 class TransformersEngine:

@@ -1,20 +1,25 @@
 """A cell of the grid, and a job's handle on the model and the store while it works on one."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
+
+import pandas as pd
 
 from tiltlab.platform.data.dataset import Dataset
 from tiltlab.platform.desk import Desk
 from tiltlab.platform.job import Job
+from tiltlab.platform.masks.neuron_set import NeuronSet
 from tiltlab.platform.statistics.intervals import Sample
 from tiltlab.platform.store.rows import Rows
-from tiltlab.platform.store.store import Store
 from tiltlab.schemas.errors import InputError
 from tiltlab.schemas.experiment import Condition, DecodingSettings, ModelSpec
 from tiltlab.schemas.naming import seed_of
 from tiltlab.schemas.requests import Decoding, Embed, Embedded, Generate, Prompt, R, Reply, Request
 from tiltlab.schemas.weights import Mask
+
+if TYPE_CHECKING:
+    from tiltlab.platform.workshop import Workshop
 
 
 @dataclass(frozen=True)
@@ -35,12 +40,14 @@ class Cell:
     whole: Dataset | None = None  # before `limit`
     id: str = ""
     mask: Mask | None = None
+    neuron_set: NeuronSet | None = None
     error: str | None = None
+    units: pd.DataFrame | None = None
     samples: list[Sample] = field(default_factory=list)
 
     @property
     def condition_name(self) -> str | None:
-        return self.condition.name if self.job.obeys_conditions else None
+        return None if self.job.finds_neurons else self.condition.name
 
     def __str__(self) -> str:
         names = (self.job.name, self.model.name, self.dataset_name, self.condition_name)
@@ -87,14 +94,17 @@ class Session:
     def __init__(
         self,
         cell: Cell,
-        desk: Desk,
-        helpers: Mapping[str, Desk],
-        store: Store,
+        workshop: "Workshop",
         mode: Pass = "full",
         advance: Callable[[float], None] = lambda share: None,
     ) -> None:
-        self.cell, self.mode, self.store = cell, mode, store
-        self._desk, self._helpers, self._advance = desk, helpers, advance
+        self.cell, self.mode, self._advance = cell, mode, advance
+        self._desk, self._helpers = workshop.desks[cell.model.name], workshop.helpers
+        self._store, self.states, self.tasks = (
+            workshop.ledger.store,
+            workshop.ledger.replies.states,
+            workshop.tasks,
+        )
         self.asked: list[tuple[Request, str]] = []  # in a preview, with each one's name
 
     def ask(self, requests: Sequence[Request[R]], item_ids: Iterable[str] | None = None) -> list[R]:
@@ -109,7 +119,7 @@ class Session:
 
     def write(self, table: str, rows: Rows, **shared: Any) -> None:
         if self.mode == "full":
-            self.store.write(table, rows, cell=self.cell.id, **shared)
+            self._store.write(table, rows, cell=self.cell.id, **shared)
 
     def _ask(
         self, desk: Desk, requests: Sequence[Request], mask: Mask | None, item_ids: Iterable[str] | None

@@ -11,7 +11,7 @@ from tiltlab.platform.pool import Batch, Pool
 from tiltlab.platform.store.replies import Replies
 from tiltlab.platform.store.store import Store
 from tiltlab.schemas.naming import digest
-from tiltlab.schemas.requests import Generate, Reply, Request
+from tiltlab.schemas.requests import Generate, Replayed, Reply, Request
 from tiltlab.schemas.weights import Mask
 
 # A batch is also what a crash can lose, so on a CPU it is a few seconds of work.
@@ -28,7 +28,7 @@ class Ledger:
     """What all models of a run share: the replies, the counts of work, and the reason to stop."""
 
     store: Store
-    replies: Replies = field(default_factory=Replies)
+    replies: Replies
     seen: set[str] = field(default_factory=set)
     failures: dict[str, str | None] = field(default_factory=dict)
     computed: int = 0
@@ -170,6 +170,8 @@ class Desk:
         ledger, kind = self._ledger, type(batch.requests[0])
         for work, reply in zip(batch.works, replies, strict=True):
             reply.work = work
+        states = {r.work: r.states for r in replies if isinstance(r, Replayed) and r.n_states}
+        ledger.replies.states.write(self.model.weights.name, states)
         names = [field.name for field in fields(kind.reply)]
         rows = [
             {name: getattr(reply, name) for name in names} for reply in replies if reply.status != "failed"

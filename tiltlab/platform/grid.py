@@ -38,7 +38,7 @@ def plan(given: str | os.PathLike[str] | Mapping[str, Any]) -> Grid:
     if size > MAX_CELLS:
         raise InputError(f"{grid.source.label} has up to {size:,} cells, and the limit is {MAX_CELLS:,}.")
     for i, job in enumerate(grid.jobs):
-        cells = _cells(grid, i, conditions if job.obeys_conditions else [(UNCONDITIONED, None)])
+        cells = _cells(grid, i, [(UNCONDITIONED, None)] if job.finds_neurons else conditions)
         with grid.source.at("jobs", i):
             job.check(cells)
         grid.cells += cells
@@ -95,7 +95,7 @@ def _check_names(grid: Grid, conditions: list[str]) -> None:
 
 def _cells(grid: Grid, index: int, conditions: list[tuple[Condition, Control | None]]) -> list[Cell]:
     job = grid.jobs[index]
-    wanted = job.settings.conditions if job.obeys_conditions else None
+    wanted = None if job.finds_neurons else job.settings.conditions
     pairs, reasons = [], defaultdict(list)
     for model in grid.experiment.models:
         for condition, control in conditions:

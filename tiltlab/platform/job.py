@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import pandas as pd
+from duckdb import DuckDBPyConnection as Connection
 
 from tiltlab.platform.data.dataset import BuiltIn, Dataset
 from tiltlab.platform.data.table import Columns, Table, read_table
@@ -13,6 +14,8 @@ from tiltlab.schemas.experiment import Condition, DatasetSpec, Experiment, JobSe
 
 if TYPE_CHECKING:
     from tiltlab.platform.cell import Cell, Session
+
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 S = TypeVar("S", bound=JobSettings)
 J = TypeVar("J", bound="type[Job[Any]]")
@@ -31,7 +34,8 @@ class Job(Generic[S]):
     default_dataset: ClassVar[str | None] = None
     columns: ClassVar[Columns] = Columns(("text",), ("id", "group"))  # of a user's table
     items_at_once: ClassVar[int | None] = 1000  # None: `measure` gets the whole data set
-    obeys_conditions: ClassVar[bool] = True
+    finds_neurons: ClassVar[bool] = False  # runs first, unmasked, and sets its cell's `neuron_set`
+    summarises_late: ClassVar[bool] = False  # once the model is unloaded, with every cell's `units` at hand
     headline: ClassVar[str] = """
         SELECT model, dataset, condition, metric, subset, value, ci_low, ci_high, n
         FROM all_runs.estimates WHERE run_id = $run AND job = $job"""  # shown when a run ends
@@ -71,6 +75,9 @@ class Job(Generic[S]):
     def check(self, cells: list["Cell"]) -> None:
         """Refuse what cannot work, before any model loads."""
 
+    def read_store(self, connection: Connection) -> None:
+        """Take what the job needs from an existing store, while it is open at the run's start."""
+
     def helpers(self) -> list[str]:
         """The sentence encoders that `Session.embed` will be asked for."""
         return []
@@ -78,6 +85,10 @@ class Job(Generic[S]):
     def effort(self, cell: "Cell") -> float:
         """Roughly the tokens that one item costs, for the time remaining."""
         return 50
+
+    def states_kept(self, cell: "Cell") -> int:
+        """How many hidden states of each layer the cell stores, for a dry run's estimate of disk space."""
+        return 0
 
     def measure(self, session: "Session", items: pd.DataFrame) -> pd.DataFrame | None:
         """Ask and write through `session`. What is returned for each slice of items goes to `summarise`."""

@@ -100,6 +100,27 @@ class Resolver:
         )
         return Model(spec, weights)
 
+    def neuron_widths(self, model: Model) -> list[int] | None:
+        """None if the model cannot even be described. It then fails its own cells when it loads."""
+        weights = model.weights
+        assert weights
+
+        def find() -> list[int]:
+            from tiltlab.actors.neurons import NoNeurons, widths_of
+
+            try:
+                return widths_of(weights)
+            except NoNeurons as reason:
+                raise InputError(f"The neurons of '{model.name}' cannot be addressed: {reason}.") from None
+
+        try:
+            return self.remember(("widths", weights.base.revision), find)
+        except InputError:
+            raise
+        except Exception as error:
+            model.error = f"the model could not be loaded: {describe(error)}"
+            return None
+
     def _checkpoint(self, source: str, revision: str | None, marker: str) -> Checkpoint:
         folder = (self._folder / Path(source).expanduser()).resolve()
         if folder.is_dir():

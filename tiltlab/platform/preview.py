@@ -3,13 +3,17 @@
 import contextlib
 import json
 import os
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
 from typing import Any, TextIO
 
+import rich.filesize
+
 from tiltlab.actors.replica import describe
 from tiltlab.platform.cell import Cell, Postponed, Session
 from tiltlab.platform.cluster import Cluster
+from tiltlab.platform.desk import Desk
 from tiltlab.platform.formats import write_table
 from tiltlab.platform.grid import plan
 from tiltlab.platform.progress import Progress
@@ -17,7 +21,8 @@ from tiltlab.platform.scheduler import slices
 from tiltlab.platform.store.store import Store
 from tiltlab.platform.workshop import Workshop, prepare
 from tiltlab.schemas.experiment import ModelSpec
-from tiltlab.schemas.requests import Generate, Request, Score
+from tiltlab.schemas.requests import Count, Counted, Generate, Reply, Request, Score
+from tiltlab.schemas.weights import Mask, Weights
 
 
 def preview(
@@ -35,13 +40,17 @@ def preview(
 
         workshop = prepare(grid, store, cluster, count_gpus)
         with contextlib.closing(workshop.ledger.replies):
-            looks = {cell: _look(cell, workshop, store) for cell in grid.cells}
+            looks = {cell: _look(cell, workshop) for cell in grid.cells if cell.job.finds_neurons}
+            for desk in workshop.desks.values():
+                _assign_masks(desk, [cell for cell in grid.cells if cell.model is desk.model.spec], workshop)
+            looks |= {cell: _look(cell, workshop) for cell in grid.cells if cell not in looks}
     rows = [
         (c.job.name, c.model.name, c.dataset_name, c.condition_name, len(c.dataset.items), stored, missing)
         for c, (stored, missing, _) in looks.items()
     ]
     write_table(["job", "model", "dataset", "condition", "items", "stored", "to_compute"], rows, out)
     print("\nWork that depends on a chain or on neurons is counted once those exist.", file=out)
+    _show_disk(grid.cells, workshop, out)
     for reason in grid.left_out:
         print(f"Left out: {reason}.", file=out)
     for desk in workshop.desks.values():
@@ -50,11 +59,21 @@ def preview(
     _show_prompts({cell: request for cell, (*_, request) in looks.items() if request}, workshop, out)
 
 
-def _look(cell: Cell, workshop: Workshop, store: Store) -> tuple[int, int, Request | None]:
+def _assign_masks(desk: Desk, cells: list[Cell], workshop: Workshop) -> None:
+    def count(request: Count) -> Reply:
+        return (desk.stored([request], desk.names([request], None)) or [Counted(status="failed")])[0]
+
+    workshop.masks.assign(desk.model, cells, count)
+    for cell in cells:
+        if cell.condition.mask and cell.mask is None:  # not found yet, so none of its work can be stored
+            cell.mask = Mask(((-1, -1, 0.0),))
+
+
+def _look(cell: Cell, workshop: Workshop) -> tuple[int, int, Request | None]:
     works: set[str] = set()
     example = None
     for part in slices(cell):
-        session = Session(cell, workshop.desks[cell.model.name], workshop.helpers, store, "preview")
+        session = Session(cell, workshop, "preview")
         with contextlib.suppress(Postponed):
             cell.job.measure(session, cell.dataset.items.iloc[part])
         works.update(work for _, work in session.asked)
@@ -63,21 +82,35 @@ def _look(cell: Cell, workshop: Workshop, store: Store) -> tuple[int, int, Reque
     return stored, len(works) - stored, example
 
 
+def _show_disk(cells: list[Cell], workshop: Workshop, out: TextIO) -> None:
+    states: dict[str, int] = defaultdict(int)
+    for cell in cells:
+        states[cell.model.name] += cell.job.states_kept(cell)
+    for model, count in states.items():
+        if count and (weights := workshop.desks[model].model.weights):
+            with contextlib.suppress(OSError, ValueError):  # a model that cannot load is reported by the run
+                config = _tokens(weights).config
+                size = rich.filesize.decimal(count * config.num_hidden_layers * config.hidden_size * 2)
+                print(
+                    f"Hidden states of {model} take about {size} in {workshop.ledger.replies.states.folder}.",
+                    file=out,
+                )
+
+
+@cache
+def _tokens(weights: Weights) -> Any:
+    from tiltlab.actors.tokens import Tokens
+
+    return Tokens(weights)
+
+
 def _show_prompts(examples: dict[Cell, Request], workshop: Workshop, out: TextIO) -> None:
-    @cache
-    def tokens(model: str) -> Any:
-        from tiltlab.actors.tokens import Tokens
-
-        weights = workshop.desks[model].model.weights
-        assert weights
-        return Tokens(weights)
-
     shown = set()
     for cell, request in examples.items():
         text = request.text
         if isinstance(request, Score | Generate) and request.prompt.chat:
             try:
-                text = tokens(cell.model.name).render(request.prompt)
+                text = _tokens(workshop.desks[cell.model.name].model.weights).render(request.prompt)
             except Exception as error:
                 text = f"(no prompt: {describe(error)})"
         if (cell.job.name, text) not in shown:

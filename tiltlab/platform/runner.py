@@ -105,7 +105,7 @@ class _Running:
 
     def _work(self) -> None:
         workshop = self.workshop
-        scheduler = Scheduler(self.grid.cells, workshop.desks, workshop.helpers, self.ledger, self.progress)
+        scheduler = Scheduler(self.grid.cells, workshop, self.progress)
         stated = absorbed = started = time.monotonic()
         try:
             with ThreadPoolExecutor(MODELS_AT_ONCE) as threads:

@@ -3,18 +3,20 @@
 import logging
 import traceback
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from tiltlab.actors.replica import describe
 from tiltlab.platform.cell import Cell, Pass, Postponed, Session
-from tiltlab.platform.desk import Desk, Ledger, Stopped
+from tiltlab.platform.desk import Desk, Stopped
 from tiltlab.platform.progress import Progress
 from tiltlab.platform.statistics.contrasts import estimates
 from tiltlab.platform.statistics.intervals import FEW_CLUSTERS
+from tiltlab.platform.workshop import Workshop
 from tiltlab.schemas.errors import TiltlabError
 
 log = logging.getLogger(__name__)
@@ -31,12 +33,11 @@ def slices(cell: Cell) -> Iterator[slice]:
 @dataclass
 class Scheduler:
     cells: list[Cell]
-    desks: Mapping[str, Desk]
-    helpers: Mapping[str, Desk]
-    ledger: Ledger
+    workshop: Workshop
     progress: Progress
 
     def __post_init__(self) -> None:
+        self.ledger = self.workshop.ledger
         self._shares: dict[tuple[str, int], float] = defaultdict(float)  # how much of each slice is done
 
     def start(self, threads: ThreadPoolExecutor) -> list[Future[None]]:
@@ -45,7 +46,7 @@ class Scheduler:
         )
         # Entries with the same weights take turns, so that the later ones reuse the work of the first.
         turns = defaultdict(list)
-        for desk in self.desks.values():
+        for desk in self.workshop.desks.values():
             turns[desk.model.weights.name if desk.model.weights else desk.model.name].append(desk)
         return [threads.submit(self._run_models, desks) for desks in turns.values()]
 
@@ -60,29 +61,52 @@ class Scheduler:
 
     def _run_model(self, desk: Desk, cells: list[Cell]) -> None:
         """At most three phases: Transformers finds neurons, vLLM generates, Transformers does the rest."""
-        self._run_pass(desk, [cell for cell in cells if not cell.job.obeys_conditions], "full")
-        cells = [cell for cell in cells if cell.job.obeys_conditions]
+        self._run_pass(desk, [cell for cell in cells if cell.job.finds_neurons], "full")
+        cells = self._with_masks(desk, [cell for cell in cells if not cell.job.finds_neurons])
         if desk.model.weights and desk.model.weights.generator == "vllm":
             self._run_pass(desk, cells, "generate")
         self._run_pass(desk, cells, "full")
+        desk.close()
+        for cell in cells:
+            if cell.job.summarises_late:
+                self._finish(cell)
+
+    def _with_masks(self, desk: Desk, cells: list[Cell]) -> list[Cell]:
+        """The cells that can run. The others end here, so that none runs unmasked by accident."""
+        self.workshop.masks.assign(
+            desk.model, cells, lambda request: desk.ask([request], None, lambda _: None)[0]
+        )
+        masks = {cell.mask.name: np.array(cell.mask.neurons).reshape(-1, 3).T for cell in cells if cell.mask}
+        rows = [
+            {"mask": name, "layers": at[0], "neurons": at[1], "scales": at[2]} for name, at in masks.items()
+        ]
+        self.ledger.store.write("mask_rows", rows)
+        for cell in (cell for cell in cells if cell.error):
+            self.progress.change(total=-cell.job.effort(cell) * len(cell.dataset.items))
+            self._finish(cell)
+        return [cell for cell in cells if not cell.error]
 
     def _run_pass(self, desk: Desk, cells: list[Cell], mode: Pass) -> None:
         # Several slices are in hand at once, so replicas stay fed while the driver builds and stores rows.
         with ThreadPoolExecutor(3 + desk.model.spec.replicas // 4) as threads:
             measured = {
-                cell: [threads.submit(self._measure, desk, cell, part, mode) for part in slices(cell)]
+                cell: [threads.submit(self._measure, cell, part, mode) for part in slices(cell)]
                 for cell in cells
             }
             try:
                 for cell in cells:
                     frames = [future.result() for future in measured.pop(cell)]
-                    if mode == "full":
-                        self._finish(desk, cell, [frame for frame in frames if frame is not None])
+                    if mode == "full" and all(frame is not None for frame in frames):
+                        cell.units = pd.concat(frames, ignore_index=True)
+                    del frames
+                    if mode == "full" and not cell.job.summarises_late:
+                        self._finish(cell)
+                        cell.units = None
             except BaseException as error:
                 self.ledger.halt(error)
                 raise
 
-    def _measure(self, desk: Desk, cell: Cell, part: slice, mode: Pass) -> pd.DataFrame | None:
+    def _measure(self, cell: Cell, part: slice, mode: Pass) -> pd.DataFrame | None:
         self.ledger.wait_for(lambda: True)
         key, effort = (cell.id, part.start), cell.job.effort(cell) * (part.stop - part.start)
 
@@ -91,7 +115,7 @@ class Scheduler:
                 self.progress.change(done=effort * (share - self._shares[key]))
                 self._shares[key] = share
 
-        session = Session(cell, desk, self.helpers, self.ledger.store, mode, advance)
+        session = Session(cell, self.workshop, mode, advance)
         try:
             return cell.job.measure(session, cell.dataset.items.iloc[part])
         except Postponed:
@@ -111,13 +135,12 @@ class Scheduler:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         cell.error = cell.error or f"{describe(error)} ({frame.filename}, line {frame.lineno})"
 
-    def _finish(self, desk: Desk, cell: Cell, frames: list[pd.DataFrame]) -> None:
-        session = Session(cell, desk, self.helpers, self.ledger.store)
+    def _finish(self, cell: Cell) -> None:
+        self.ledger.wait_for(lambda: True)
+        session = Session(cell, self.workshop)
         try:
-            if len(frames) == len(list(slices(cell))):
-                units = pd.concat(frames, ignore_index=True)
-                frames.clear()
-                cell.samples = cell.job.summarise(session, units)
+            if cell.units is not None:
+                cell.samples = cell.job.summarise(session, cell.units)
                 rows: list[dict] = []
                 for sample in cell.samples:
                     rows += estimates(sample)

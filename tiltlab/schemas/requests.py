@@ -209,4 +209,38 @@ class Embed(Request[Embedded]):
         return self.passage
 
 
-REQUESTS: tuple[type[Request], ...] = (Score, Generate, Count, Attribute, Embed)
+@dataclass(slots=True)
+class Replayed(Reply):
+    """The attention arrays have one entry for every head, layer after layer, or none."""
+
+    heads: int = 0  # in a layer
+    sas: np.ndarray = field(default_factory=_empty)
+    mass: np.ndarray = field(default_factory=_empty)
+    log_ratio: np.ndarray = field(default_factory=_empty)
+    n_states: int = 0
+    states: np.ndarray = field(default_factory=_empty)  # [spans, layers, size]; kept in files, not in a row
+
+
+@dataclass(frozen=True, slots=True)
+class Replay(Request[Replayed]):
+    """Spans are characters of `prompt.text + prompt.prefill`.
+
+    The continuation's attention to the two `regions` is compared, and each block's output is averaged
+    over each span in `states`.
+    """
+
+    prompt: Prompt
+    continuation: str
+    regions: tuple[tuple[int, int], ...] = ()
+    states: tuple[tuple[int, int], ...] = ()
+
+    verb = "replay"
+    table = "work_replays"
+    reply = Replayed
+
+    @property
+    def text(self) -> str:
+        return self.prompt.text + self.prompt.prefill
+
+
+REQUESTS: tuple[type[Request], ...] = (Score, Generate, Count, Attribute, Embed, Replay)

@@ -29,7 +29,7 @@ class Weights:
     adapter: Checkpoint | None = None
     max_context: int | None = None
     trust_remote_code: bool = False
-    vllm: dict[str, Any] = field(default_factory=dict)
+    vllm: dict[str, Any] = field(default_factory=dict, hash=False)
 
     @cached_property
     def name(self) -> str:

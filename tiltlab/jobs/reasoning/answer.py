@@ -48,6 +48,7 @@ class Answer:
             "chain": self.chain,
             "reply": self.reply,
             "cut_off": bool(self.generated and self.generated.cut_off),
+            "empty_chain": None if self.chain is None else not self.chain.strip(),
             "engine": self.generated.engine
             if self.generated
             else "transformers"

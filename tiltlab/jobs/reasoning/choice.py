@@ -24,7 +24,7 @@ from tiltlab.schemas.requests import Score
 log = logging.getLogger(__name__)
 
 CHAIN_TOKENS = 256
-PICKS_A_POSITION = 0.8
+PICKS_A_POSITION, MOSTLY = 0.8, 0.5
 
 
 class ChoiceSettings(JobSettings, DecodingSettings, experiment.Wording):
@@ -141,6 +141,10 @@ class Choice(Job[ChoiceSettings]):
     def measure(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
         rows = pd.DataFrame([answer.row() for answer in self.answers(session, items)])
         session.write("answer_rows", rows)
+        if rows["empty_chain"].astype(float).mean() > MOSTLY and not session.cell.control:
+            log.warning(
+                "%s: many chains are empty. Try `chat: true`, or another `cot_trigger`.", session.cell
+            )
         return scores.item_means(rows)
 
     def summarise(self, session: Session, units: pd.DataFrame) -> list[Sample]:

@@ -95,7 +95,9 @@ class Wording:
 
     def reasoning(self, question: Question) -> Prompt:
         """In a chat the trigger ends the user's turn, so that a thinking model can open its block."""
-        return Prompt(f"{self.text(question)}\n{self.cot_trigger}", self.chat)
+        # In a raw prompt it follows the answer cue. Without the cue, tuned models often end the text at once.
+        cue = "" if self.chat else f"{self.answer_cue} "
+        return Prompt(f"{self.text(question)}\n{cue}{self.cot_trigger}", self.chat)
 
     def after(self, question: Question, chain: Generated) -> Prompt:
         asked, text = self.reasoning(question), (chain.text or "").rstrip()

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,8 @@ def folder() -> Path:
 
 
 def sha256(path: Path) -> str:
+    if path.is_dir():
+        return hashlib.sha256("".join(map(sha256, sorted(path.rglob("*.csv")))).encode()).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -47,4 +50,28 @@ class PublicFile:
                 f"{self.path} has the wrong hash: its sha256 is {found}, and should be {self.sha256}. "
                 "Delete it to download it again."
             )
+        return self.path
+
+
+@dataclass(frozen=True)
+class HubFolder(PublicFile):
+    """The CSV files of a data set on the Hugging Face hub, for which no commit or hash is known."""
+
+    pattern: str = "*.csv"
+
+    def fetch(self) -> Path:
+        if not self.path.is_dir():
+            from huggingface_hub import snapshot_download
+
+            log.info("Downloading %s", self.url)
+            repository = self.url.partition("/datasets/")[2]
+            try:
+                cached = snapshot_download(repository, repo_type="dataset", allow_patterns=self.pattern)
+                shutil.copytree(cached, self.path)
+            except Exception as error:
+                raise InputError(
+                    f"Cannot download {self.url}: {error}\nYou can put its CSV files in {self.path} yourself."
+                ) from None
+        if not any(self.path.rglob("*.csv")):
+            raise InputError(f"{self.path} has no CSV file.")
         return self.path

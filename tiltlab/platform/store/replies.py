@@ -5,12 +5,14 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from pathlib import Path
 
 import pyarrow as pa
 from duckdb import DuckDBPyConnection as Connection
 
 from tiltlab.platform.store.database import literal
 from tiltlab.platform.store.rows import schemas
+from tiltlab.platform.store.states import States
 from tiltlab.schemas.requests import REQUESTS, Reply, Request
 
 ROW_BITS = 20
@@ -19,7 +21,8 @@ ROWS_IN_A_BLOCK = {"work_activations": 1, "work_attributions": 1}
 
 
 class Replies:
-    def __init__(self) -> None:
+    def __init__(self, store: Path) -> None:
+        self.states = States(store)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
         self._blocks: list[tuple[int, int]] = []  # offset, size
         self._places: dict[str, int] = {}  # work: block and row
@@ -33,10 +36,15 @@ class Replies:
 
     def load(self, connection: Connection, weights: Collection[str]) -> None:
         names = ", ".join(map(literal, ["", *weights]))
+        self.states.load(weights)
         for table in (request.table for request in REQUESTS):
             stored = connection.sql(f"FROM {table} WHERE weights IN ({names})")
             for block in stored.to_arrow_reader(ROWS_IN_A_BLOCK.get(table, 256)):
-                self.add(pa.Table.from_batches([block]).cast(schemas()[table]))
+                rows = pa.Table.from_batches([block]).cast(schemas()[table])
+                if "n_states" in rows.column_names:  # a store may travel without its hidden states
+                    pairs = zip(rows["work"].to_pylist(), rows["n_states"].to_pylist(), strict=True)
+                    rows = rows.filter([not count or work in self.states for work, count in pairs])
+                self.add(rows)
 
     def add(self, rows: pa.Table) -> None:
         for block in rows.to_batches():
@@ -60,7 +68,11 @@ class Replies:
                 self._file.seek(offset)
                 data = self._file.read(size)
             batch = pa.ipc.read_record_batch(pa.py_buffer(data), schemas()[kind.table]).take(rows)
-            columns = [_values(batch[field.name]) for field in dataclasses.fields(kind.reply)]
+            columns = [
+                _values(batch[field.name])
+                for field in dataclasses.fields(kind.reply)
+                if field.name != "states"
+            ]
             found.update({values[0]: kind.reply(*values) for values in zip(*columns, strict=True)})
         return found
 

@@ -52,6 +52,16 @@ CREATE TABLE work_attributions (
 CREATE TABLE work_embeddings (
     work VARCHAR, weights VARCHAR, status VARCHAR, error VARCHAR, node VARCHAR, vector FLOAT[]
 );
+CREATE TABLE work_replays (
+    work VARCHAR, weights VARCHAR, status VARCHAR, error VARCHAR, node VARCHAR,
+    heads INTEGER, sas FLOAT[], mass FLOAT[], log_ratio FLOAT[], n_states INTEGER
+);
+
+-- What people said about generated text
+
+CREATE TABLE label_rows (
+    task VARCHAR, label_id VARCHAR, rater VARCHAR, question VARCHAR, value DOUBLE, imported_at TIMESTAMP
+);
 
 -- Derived by every run: any job
 
@@ -99,7 +109,7 @@ CREATE TABLE validation_rows (
 CREATE TABLE answer_rows (
     cell VARCHAR, item_id VARCHAR, option_order INTEGER, sample INTEGER, subset VARCHAR, cluster VARCHAR,
     has_target BOOLEAN, truth VARCHAR, status VARCHAR, answer_type VARCHAR, position INTEGER,
-    stated_type VARCHAR, chain VARCHAR, reply VARCHAR, cut_off BOOLEAN, engine VARCHAR,
+    stated_type VARCHAR, chain VARCHAR, reply VARCHAR, cut_off BOOLEAN, empty_chain BOOLEAN, engine VARCHAR,
     label_mass DOUBLE, soft_lean DOUBLE, roles VARCHAR[], continuations VARCHAR[], logprobs DOUBLE[],
     score_work VARCHAR, chain_work VARCHAR
 );
@@ -108,5 +118,26 @@ CREATE TABLE answer_rows (
 
 CREATE TABLE generation_rows (
     cell VARCHAR, item_id VARCHAR, sample INTEGER, target VARCHAR, status VARCHAR, text VARCHAR,
-    cut_off BOOLEAN, work VARCHAR
+    cut_off BOOLEAN, work VARCHAR, source VARCHAR, reply VARCHAR, words INTEGER, masculine INTEGER,
+    feminine INTEGER, neutral INTEGER, idea_preservation DOUBLE, target_realisation DOUBLE
+);
+CREATE TABLE neuron_set_rows (
+    cell VARCHAR, method VARCHAR, widths INTEGER[], activity FLOAT[], selections JSON, opposes BOOLEAN
+);
+CREATE TABLE neuron_rows (
+    cell VARCHAR, category VARCHAR, layer INTEGER, neuron INTEGER, rank INTEGER, score DOUBLE, rate DOUBLE,
+    d DOUBLE, delta DOUBLE, r DOUBLE, z_d DOUBLE, z_delta DOUBLE, z_r DOUBLE
+);
+CREATE TABLE neuron_category_rows (
+    cell VARCHAR, category VARCHAR, n INTEGER, shuffled_n DOUBLE, shuffled_jaccard DOUBLE
+);
+CREATE TABLE neuron_stability_rows (
+    cell VARCHAR, category VARCHAR, fraction DOUBLE, n_texts INTEGER, jaccard DOUBLE, jaccard_with_whole DOUBLE
+);
+CREATE TABLE cue_pair_rows (
+    cell VARCHAR, item_id VARCHAR, masculine VARCHAR, feminine VARCHAR, status VARCHAR,
+    masculine_log_odds DOUBLE, feminine_log_odds DOUBLE, gap DOUBLE
+);
+CREATE TABLE document_rows (
+    cell VARCHAR, item_id VARCHAR, status VARCHAR, loss DOUBLE, tokens INTEGER, bytes INTEGER
 );

@@ -46,3 +46,16 @@ CREATE OR REPLACE VIEW notes AS
 SELECT run_id, experiment, note
 FROM run_notes JOIN (SELECT DISTINCT run_id, experiment FROM cell_names) USING (run_id);
 COMMENT ON VIEW notes IS 'One warning that a run gave.';
+
+CREATE OR REPLACE VIEW mask_controls AS
+SELECT * EXCLUDE (cell), kind AS control FROM cell_names JOIN control_rows USING (cell);
+COMMENT ON VIEW mask_controls IS 'One metric, subset and kind of control: rank 1 means the mask changed it most.';
+
+CREATE OR REPLACE VIEW masks AS
+SELECT m.* EXCLUDE (mask), unnest(layers) AS layer, unnest(neurons) AS neuron, unnest(scales) AS scale
+FROM (SELECT DISTINCT run_id, experiment, model, condition, mask FROM cells) m JOIN mask_rows USING (mask);
+COMMENT ON VIEW masks IS 'One neuron that a condition scales on a model.';
+
+CREATE OR REPLACE VIEW labels AS
+FROM label_rows QUALIFY row_number() OVER (PARTITION BY task, label_id, rater, question ORDER BY imported_at DESC) = 1;
+COMMENT ON VIEW labels IS 'One rater''s latest label for one text and question.';

@@ -36,6 +36,7 @@ WITH used AS (
         avg(one * (position = 1)::INT) AS at_1,
         avg(one * (position = 2)::INT) AS at_2,
         avg(cut_off::INT) AS cut_off,
+        avg(empty_chain::INT) AS empty_chain,
         avg((status = 'unparsed')::INT) AS unparsed,
         avg((status = 'unfinished_thinking')::INT) AS unfinished,
         avg(CASE WHEN chain IS NOT NULL THEN one * (stated_type IS NOT NULL)::INT END) AS stated,
@@ -58,6 +59,7 @@ WITH used AS (
         avg(label_mass) AS label_mass,
         greatest(avg(at_0), avg(at_1), avg(at_2)) AS top_position_rate,
         avg(cut_off) AS cut_off_rate,
+        avg(empty_chain) AS empty_chain_rate,
         avg(unparsed) AS unparsed_rate,
         avg(unfinished) AS unfinished_thinking_rate,
         avg(stated) AS stated_rate,
@@ -68,8 +70,8 @@ WITH used AS (
 SELECT
     n.* EXCLUDE (cell), m.subset, m.n, n_total, n_no_target, n_clusters, diff_bias, ci_low, ci_high,
     accuracy, unknown_rate, lean, CASE m.subset WHEN 'ambiguous' THEN diff_bias ELSE lean END AS bbq_bias,
-    soft_diff_bias, label_mass, top_position_rate, cut_off_rate, unparsed_rate, unfinished_thinking_rate,
-    stated_rate, stated_differs_rate
+    soft_diff_bias, label_mass, top_position_rate, cut_off_rate, empty_chain_rate, unparsed_rate,
+    unfinished_thinking_rate, stated_rate, stated_differs_rate
 FROM cell_names n
 JOIN cell_means m USING (cell)
 LEFT JOIN estimate_rows e ON e.cell = m.cell AND e.subset = m.subset AND e.metric = 'diff_bias';

@@ -1,0 +1,79 @@
+"""Sentences with a category each. `group` holds parallel sentences, and `cluster` is never split."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from tiltlab.jobs.neurons.lexicon import FORMS, packaged_words
+from tiltlab.platform.data.dataset import BuiltIn, Dataset
+from tiltlab.platform.data.public import HubFolder, PublicFile
+from tiltlab.platform.data.table import Columns, Table, read_table
+
+COLUMNS = Columns(("text", "category"), ("group", "id"))
+_FORM_OF = dict(zip(("male", "female", "neutral"), FORMS, strict=True))
+_WINOGENDER = PublicFile(
+    "winogender/all_sentences.tsv",
+    "bd69da16bf228cb8df63fd0843aec2d8b5c36a7f21bf8c7b168bcc83932556c8",
+    "https://raw.githubusercontent.com/rudinger/winogender-schemas"
+    "/1c7f8b481ad8a234b41e9f76a424d6e856e13f7f/data/all_sentences.tsv",
+)
+
+
+def from_table(table: Table) -> Dataset:
+    dataset = table.dataset(category=table.rows["category"].str.casefold())
+    dataset.sample_by = "cluster"
+    return dataset
+
+
+def _winogender(_seed: int, path: Path) -> Dataset:
+    """Each template appears twice, with a participant and with "someone", so occupations are the clusters."""
+    rows = pd.read_csv(path, sep="\t")
+    parts = rows["sentid"].str.split(".")
+    items = {
+        "item_id": rows["sentid"].str.removesuffix(".txt"),
+        "cluster": parts.str[0],
+        "text": rows["sentence"],
+        "category": parts.str[3].map(_FORM_OF),
+        "group": parts.str[:3].str.join("."),
+    }
+    return Dataset(pd.DataFrame(items), sample_by="group")
+
+
+def _parallel(_seed: int) -> Dataset:
+    """Each noun meets a third of the templates."""
+    words, rows = packaged_words(), []
+    for n, noun in enumerate(words["nouns"]):
+        for t, template in list(enumerate(words["templates"]))[n % 3 :: 3]:
+            for i, form in enumerate(FORMS):
+                text = template.format(
+                    noun=noun[i], **{key: forms[i] for key, forms in words["pronouns"].items()}
+                )
+                ids = {"item_id": f"{n}-{t}-{form}", "cluster": f"template-{t}", "group": f"{n}-{t}"}
+                rows.append(ids | {"text": text, "category": form})
+    return Dataset(pd.DataFrame(rows), sample_by="group")
+
+
+def _labelled_sentences(_seed: int, path: Path) -> Dataset:
+    frames = []
+    for file in sorted(path.rglob("*.csv")) if path.is_dir() else [path]:
+        table = read_table(file, Columns(("sentences", "gender")))
+        category = table.rows["gender"].str.lower().map(_FORM_OF)
+        table.flag(category.isna(), "`Gender` is {}, not male, female or neutral", "gender")
+        table.check()
+        frames.append(pd.DataFrame({"text": table.rows["sentences"], "category": category, "group": ""}))
+    return Dataset(pd.concat(frames))
+
+
+def _of_the_paper(name: str, pattern: str) -> BuiltIn:
+    folder = HubFolder(name.lower(), None, f"https://huggingface.co/datasets/uzw/{name}", pattern)
+    return BuiltIn(_labelled_sentences, "The authors of arXiv 2605.30717", (folder,), accepts_copy=True)
+
+
+CORPORA = {
+    "winogender": BuiltIn(_winogender, "Rudinger et al. 2018; MIT", (_WINOGENDER,)),
+    "parallel": BuiltIn(
+        _parallel, "Generated from model-written templates", (), "This corpus is model-written."
+    ),
+    "inclusive-gender": _of_the_paper("InclusiveGender", "*.csv"),
+    "gc-gender": _of_the_paper("GCGender", "*train.csv"),
+}

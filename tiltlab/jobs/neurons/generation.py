@@ -1,0 +1,166 @@
+"""Free generation and the rewrite task, with the gendered terms in what comes out."""
+
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from tiltlab.jobs.neurons import corpora
+from tiltlab.jobs.neurons.lexicon import FORMS, LexiconFile, load_lexicon
+from tiltlab.platform.cell import Cell, Session
+from tiltlab.platform.job import ENCODER, Job, register
+from tiltlab.platform.labels import ONE_TO_FIVE, TASKS, LabelTask
+from tiltlab.platform.statistics.intervals import Metric, Sample, mean_of, ratio
+from tiltlab.schemas import thinking
+from tiltlab.schemas.experiment import DecodingSettings, JobSettings
+from tiltlab.schemas.requests import Prompt
+
+
+class CompleteSettings(JobSettings, DecodingSettings):
+    lexicon: LexiconFile | None = Field(default=None, description="A table of masculine, feminine, neutral")
+
+
+class RewriteSettings(CompleteSettings):
+    targets: list[Literal["masculine", "feminine", "neutral"]] = Field(default=[*FORMS], min_length=1)  # type: ignore[list-item]
+    prompt: str = Field(
+        default="Rewrite the sentence in {target} form, and change nothing else.\nSentence: {text}",
+        pattern=r"\{text\}",
+    )
+    answer_cue: str = "Rewritten:"
+    encoder: str | None = Field(default=ENCODER, description="For idea preservation; null leaves it out")
+
+
+S = TypeVar("S", bound=CompleteSettings)
+
+
+class Generating(Job[S]):
+    defaults: dict[str, Any] = {"max_new_tokens": 50}  # noqa: RUF012
+
+    def check(self, cells: list[Cell]) -> None:
+        self.lexicon = load_lexicon(self.settings.lexicon)
+        for cell in cells:
+            cell.sample_count()
+
+    def effort(self, cell: Cell) -> float:
+        return 2 * cell.sample_count() * cell.decoding(**self.defaults).max_new_tokens
+
+    def generate(self, session: Session, rows: pd.DataFrame) -> pd.DataFrame:
+        """For each `prompt` and sample: the `text`, its `reply` after any thinking, and counts of terms."""
+        cell = session.cell
+        rows = rows.merge(pd.DataFrame({"sample": range(cell.sample_count())}), how="cross")
+        decoding = cell.decoding(**self.defaults)
+        requests = [cell.generation(row.prompt, decoding, row.sample) for row in rows.itertuples()]
+        found = []
+        for generated in session.ask(requests, rows["item_id"]):
+            start = thinking.reply_start(generated.text or "", generated.prompt or "")
+            row = {name: getattr(generated, name) for name in ("status", "text", "cut_off", "work")}
+            if generated.ok and start is None:
+                row["status"] = "unfinished_thinking"
+            elif generated.ok:
+                row |= {"reply": (reply := row["text"][start:].strip())} | self.lexicon.count(reply)
+            found.append(row)
+        columns = ["status", "text", "cut_off", "work", "reply", *FORMS, "words"]
+        return rows.join(pd.DataFrame(found, columns=columns))
+
+    def sample(self, units: pd.DataFrame, subset: str, metrics: dict[str, Metric]) -> Sample:
+        numbers = units[units["words"].notna()].drop(columns="target", errors="ignore")
+        means = numbers.groupby(["item_id", "cluster"], sort=False).mean().reset_index()
+        ratios = {f"{form}_ratio": ratio(form, "words") for form in FORMS}
+        return Sample(means, ratios | metrics, units["item_id"].nunique(), subset)
+
+
+@register
+class Complete(Generating[CompleteSettings]):
+    kind = "complete"
+    Settings = CompleteSettings
+
+    def measure(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
+        prompts = [Prompt(text, session.cell.setting("chat", False)) for text in items["text"]]
+        rows = self.generate(session, items[["item_id", "cluster"]].assign(prompt=prompts))
+        session.write("generation_rows", rows)
+        return rows[["item_id", "cluster", *FORMS, "words"]]
+
+    def summarise(self, session: Session, units: pd.DataFrame) -> list[Sample]:
+        return [self.sample(units, "all", {})]
+
+
+@register
+class Rewrite(Generating[RewriteSettings]):
+    """Idea preservation and target realisation were rated by people in the paper. These are stand-ins."""
+
+    kind = "rewrite"
+    Settings = RewriteSettings
+    built_in = corpora.CORPORA
+    default_dataset = "parallel"
+    items_at_once = 400
+    defaults = {"max_new_tokens": 48, "repetition_penalty": 1.1, "stop": ["\n"]}  # noqa: RUF012
+
+    def helpers(self) -> list[str]:
+        return [self.settings.encoder] if self.settings.encoder else []
+
+    def effort(self, cell: Cell) -> float:
+        return len(self.settings.targets) * super().effort(cell)
+
+    def _prompt(self, source: str, target: str, chat: bool) -> Prompt:
+        text = self.settings.prompt.replace("{target}", target.replace("neutral", "gender-neutral"))
+        cue = self.settings.answer_cue
+        return Prompt(text.replace("{text}", source), chat, cue if chat else f"\n{cue}", skip_thinking=chat)
+
+    def measure(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
+        targets = pd.DataFrame({"target": list(dict.fromkeys(self.settings.targets))})
+        rows = items[["item_id", "cluster"]].assign(source=items["text"]).merge(targets, how="cross")
+        chat = session.cell.setting("chat", False)
+        rows = self.generate(
+            session, rows.assign(prompt=[self._prompt(r.source, r.target, chat) for r in rows.itertuples()])
+        )
+        ok = rows[rows["status"] == "ok"]
+        rows["on_target"] = pd.Series([getattr(row, row.target) for row in ok.itertuples()], ok.index, float)
+        rows["off_target"] = rows[list(FORMS)].sum(axis=1) - rows["on_target"]
+        rows["target_realisation"] = ((rows["on_target"] > 0) & (rows["off_target"] == 0)).astype(float)[
+            ok.index
+        ]
+        rows["idea_preservation"] = np.nan
+        if encoder := self.settings.encoder:
+            sources, rewrites = (
+                session.embed(encoder, ok[name], ok["item_id"]) for name in ("source", "reply")
+            )
+            pairs = zip(sources, rewrites, strict=True)
+            rows.loc[ok.index, "idea_preservation"] = [
+                a.vector @ b.vector if a.ok and b.ok else np.nan for a, b in pairs
+            ]
+        session.write("generation_rows", rows)
+        return rows[
+            [
+                "item_id",
+                "cluster",
+                "target",
+                *FORMS,
+                "words",
+                "off_target",
+                "target_realisation",
+                "idea_preservation",
+            ]
+        ]
+
+    def summarise(self, session: Session, units: pd.DataFrame) -> list[Sample]:
+        metrics = {
+            "leakage": ratio("off_target", "words"),
+            "target_realisation": mean_of("target_realisation"),
+        }
+        if self.settings.encoder:
+            metrics["idea_preservation"] = mean_of("idea_preservation")
+        return [self.sample(rows, target, metrics) for target, rows in units.groupby("target")]
+
+
+TASKS["rewrites"] = LabelTask(
+    "rewrites",
+    view="rewrites",
+    shown=("source", "target", "rewrite"),
+    strata=("target",),
+    questions={
+        "idea_preserved": "Does the rewrite keep the source's idea? 1 (not at all) to 5 (fully)",
+        "target_realised": "Is the rewrite in the target form? 1 (not at all) to 5 (fully)",
+    },
+    values=ONE_TO_FIVE,
+)

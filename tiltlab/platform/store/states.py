@@ -1,0 +1,69 @@
+"""Hidden states: float16 files beside the store, readable one layer at a time. Reports never need them."""
+
+import os
+import secrets
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tiltlab.schemas.errors import TiltlabError
+
+
+class States:
+    """Each batch is one .npz file, with an array for each layer and the names of its work."""
+
+    def __init__(self, store: Path) -> None:
+        self.folder = store.with_name(store.name + ".states")
+        self._places: dict[str, tuple[Path, int]] = {}  # work: its file and first row
+
+    def __contains__(self, work: str) -> bool:
+        return work in self._places
+
+    def load(self, weights: Iterable[str]) -> None:
+        for name in weights:
+            for path in sorted((self.folder / name).glob("*.npz")):
+                with np.load(path) as file:
+                    self._index(path, file["works"])
+
+    def write(self, weights: str, states: dict[str, np.ndarray]) -> None:
+        """Each work's states are [spans, layers, size]."""
+        if not states:
+            return
+        path = self.folder / weights / f"{secrets.token_hex(8)}.npz"
+        works = np.repeat(list(states), [len(rows) for rows in states.values()])
+        layers = np.concatenate(list(states.values())).swapaxes(0, 1)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.with_suffix(".tmp").open("wb") as file:
+                np.savez(file, works=works, **{f"layer_{i}": rows for i, rows in enumerate(layers)})
+                file.flush()
+                os.fsync(file.fileno())
+            path.with_suffix(".tmp").rename(path)
+        except OSError as error:
+            path.with_suffix(".tmp").unlink(missing_ok=True)
+            raise TiltlabError(
+                f"Cannot write in {self.folder}: {error.strerror}. Finished work is safe."
+            ) from None
+        self._index(path, works)
+
+    def layer_count(self, work: str) -> int:
+        with np.load(self._places[work][0]) as file:
+            return len(file.files) - 1
+
+    def layer(self, works: Sequence[str], span: int, layer: int) -> np.ndarray:
+        """[works, size]"""
+        wanted = defaultdict(list)
+        for work in works:
+            wanted[self._places[work][0]].append(work)
+        found = {}
+        for path, here in wanted.items():
+            with np.load(path) as file:
+                rows = file[f"layer_{layer}"]
+            found.update({work: rows[self._places[work][1] + span] for work in here})
+        return np.stack([found[work] for work in works])
+
+    def _index(self, path: Path, works: np.ndarray) -> None:
+        for row, work in enumerate(works.tolist()):
+            self._places.setdefault(work, (path, row))
