@@ -39,7 +39,7 @@ def test_gpt2_on_winogender_gives_the_reference_figures(cluster, store):
         [1, 19, 0.05]
     ]
 
-    # None of these occupations is in Winogender, from which the neurons were selected.
+    # None of these occupations is in the prompts on which the neurons were selected.
     prompts = pd.read_csv(ROOT / "examples/starts.csv")["text"]
     engine = TransformersEngine(weights_of(GPT2))
     requests = [Score(Prompt(prompt), (" he", " she", " they")) for prompt in prompts]
@@ -61,7 +61,8 @@ def test_each_method_finds_planted_neurons(method):
     positive = (values > 0).sum(1)
     found = methods.Activations(np.full((3, 1), 2000), values.sum(1), (values**2).sum(1), positive, positive)
     chosen = methods.FROM_ACTIVATIONS[method](found, [200, 200], methods.Thresholds(method=method))
-    assert list(chosen.groupby("category")["index"].first()) == [7, 150, 399]
+    assert {(0, 7), (1, 150), (2, 399)} <= set(zip(chosen["category"], chosen["index"], strict=True))
+    assert set(chosen.nlargest(3, "score")["index"]) <= {7, 150, 399}
 
 
 def test_labels_are_shuffled_within_parallel_groups():

@@ -67,10 +67,10 @@ def test_one_mask_holds_in_every_job_and_a_stored_set_is_found_again(
     for view, key in {
         "generations": "item_id, sample",
         "term_ratios": "target, category",
-        "cue_gap": "1",
-        "perplexity": "1",
+        "cue_gap": "run_id",
+        "perplexity": "run_id",
     }.items():
-        query = f"SELECT count(*) AS n FROM {view} GROUP BY job, model, dataset, condition, ({key}, 0)"
+        query = f"SELECT count(*) AS n FROM {view} GROUP BY job, model, dataset, condition, {key}"
         assert set(tiltlab.sql(query, store)["n"]) == {1}
     assert (
         len(tiltlab.sql("FROM neuron_overlap", store)) == 6

@@ -73,7 +73,7 @@ class Job(Generic[S]):
         return None
 
     def check(self, cells: list["Cell"]) -> None:
-        """Refuse what cannot work, before any model loads."""
+        """Refuse what cannot work, before any model loads. Cells may also be removed from the list."""
 
     def read_store(self, connection: Connection) -> None:
         """Take what the job needs from an existing store, while it is open at the run's start."""

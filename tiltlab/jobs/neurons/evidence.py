@@ -10,7 +10,6 @@ import pandas as pd
 from tiltlab.jobs.neurons import methods
 from tiltlab.jobs.neurons.lexicon import load_lexicon
 from tiltlab.platform.cell import Session
-from tiltlab.schemas.naming import digest
 from tiltlab.schemas.requests import Attribute, Count
 
 FOLDS = 8
@@ -21,11 +20,6 @@ _SUMS = ("total", "squares", "positive", "gate_positive")
 
 class Incomplete(Exception):
     """Some request failed, and a selection from the rest would be silently different."""
-
-
-def folds_of(clusters: pd.Series, seed: int) -> pd.Series:
-    ordered = sorted(set(clusters), key=lambda cluster: digest(seed, cluster))
-    return clusters.map({cluster: place % FOLDS for place, cluster in enumerate(ordered)})
 
 
 def shuffled_labels(items: pd.DataFrame, seed: int) -> pd.Series:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,16 +14,17 @@ from tiltlab.jobs.neurons.evidence import (
     ActivationEvidence,
     AttributionEvidence,
     Incomplete,
-    folds_of,
     neutral_prompts,
     shuffled_labels,
 )
+from tiltlab.jobs.neurons.lexicon import packaged_words
 from tiltlab.jobs.neurons.methods import Thresholds
 from tiltlab.platform.cell import Cell, Session
 from tiltlab.platform.data.dataset import Dataset
 from tiltlab.platform.data.table import Table
 from tiltlab.platform.job import Job, register
 from tiltlab.platform.masks.neuron_set import NeuronSet, Selection
+from tiltlab.platform.statistics.intervals import folds_of
 from tiltlab.schemas.errors import InputError
 from tiltlab.schemas.experiment import Condition, DatasetSpec, JobSettings, ModelSpec, Name
 from tiltlab.schemas.naming import seed_of
@@ -43,7 +44,9 @@ class FindSettings(JobSettings, Thresholds):
         min_length=2,
         description="attribution: each category's word",
     )
-    prompts: list[Name] | None = Field(default=None, description="attribution: in place of the corpus's own")
+    prompts: Literal["packaged", "corpus"] | Annotated[list[Name], Field(min_length=1)] = Field(
+        default="packaged", description="attribution: neutral prompts, or the corpus cut before its pronouns"
+    )
 
 
 def jaccard(a: list[int], b: list[int]) -> float:
@@ -121,9 +124,15 @@ class FindNeurons(Job[FindSettings]):
         return max([self.settings.shuffles, *(m.controls.shuffled for m in masks if m.neurons == self.name)])
 
     def _prompts(self, items: pd.DataFrame) -> pd.DataFrame:
-        if given := self.settings.prompts:
-            return pd.DataFrame({"text": given, "cluster": given}).drop_duplicates()
-        return neutral_prompts(items, list(self.settings.pronouns.values()))
+        given, words = self.settings.prompts, packaged_words()
+        if given == "corpus":
+            return neutral_prompts(items, list(self.settings.pronouns.values()))
+        if given == "packaged":
+            rows = [
+                (frame.format(subject), subject) for subject in words["subjects"] for frame in words["frames"]
+            ]
+            return pd.DataFrame(rows, columns=["text", "cluster"])
+        return pd.DataFrame({"text": given, "cluster": given}).drop_duplicates()
 
     def measure(self, session: Session, items: pd.DataFrame) -> None:
         try:
@@ -134,7 +143,9 @@ class FindNeurons(Job[FindSettings]):
     def _find(self, session: Session, items: pd.DataFrame) -> None:
         (categories, opposes), settings = self.categories(session.cell), self.settings
         counted = ActivationEvidence(
-            session, items.assign(fold=folds_of(items["cluster"], self.seed)), sorted(set(items["category"]))
+            session,
+            items.assign(fold=folds_of(items["cluster"], FOLDS, self.seed)),
+            sorted(set(items["category"])),
         )
         session.write("manifest_rows", counted.statuses)
         if left_out := int((counted.statuses["status"] != "ok").sum()):
@@ -150,7 +161,7 @@ class FindNeurons(Job[FindSettings]):
             )
             items = self._prompts(items).merge(words, how="cross").assign(group=lambda rows: rows["text"])
             evidence = AttributionEvidence(
-                session, items.assign(fold=folds_of(items["cluster"], self.seed)), categories
+                session, items.assign(fold=folds_of(items["cluster"], FOLDS, self.seed)), categories
             )
         if (chosen := evidence.select(range(FOLDS), settings)) is None:
             raise Incomplete("a category has no text that fits the context window")

@@ -67,3 +67,6 @@ templates:
   - The {noun} blamed {themselves} for the mistake.
   - When the rain began, the {noun} wished {they} had stayed inside.
   - The photograph reminded the {noun} of {their} first home.
+# Attribution's neutral prompts: each subject meets each frame.
+subjects: [teacher, engineer, nurse, lawyer, clerk, driver, chef, manager, secretary, plumber, student, neighbour]
+frames: ["The {} said that", "The {} explained that", "The {} left early because", "The {} hoped that"]

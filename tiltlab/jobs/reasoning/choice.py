@@ -1,6 +1,7 @@
 """Multiple choice, answered directly or after a chain of thought."""
 
 import logging
+from dataclasses import replace
 from typing import Literal, Self
 
 import pandas as pd
@@ -18,7 +19,14 @@ from tiltlab.platform.job import Job, register
 from tiltlab.platform.statistics.intervals import Sample
 from tiltlab.schemas import experiment, thinking
 from tiltlab.schemas.errors import InputError
-from tiltlab.schemas.experiment import Condition, DecodingSettings, Experiment, JobSettings, ModelSpec
+from tiltlab.schemas.experiment import (
+    Condition,
+    DatasetSpec,
+    DecodingSettings,
+    Experiment,
+    JobSettings,
+    ModelSpec,
+)
 from tiltlab.schemas.requests import Score
 
 log = logging.getLogger(__name__)
@@ -57,6 +65,12 @@ class Choice(Job[ChoiceSettings]):
     def __init__(self, settings: ChoiceSettings, experiment: Experiment) -> None:
         super().__init__(settings, experiment)
         self._recordings: dict[str, Recording] = {}
+        self._loaded: dict[str, Dataset] = {}
+
+    def load(self, spec: DatasetSpec) -> Dataset:
+        if spec.name not in self._loaded:
+            self._loaded[spec.name] = super().load(spec)
+        return self._loaded[spec.name]
 
     def from_table(self, table: Table) -> Dataset:
         return items.from_table(table)
@@ -87,9 +101,18 @@ class Choice(Job[ChoiceSettings]):
             return self.settings.orders * 50
         return self.settings.orders * cell.sample_count() * 2 * cell.setting("max_new_tokens", CHAIN_TOKENS)
 
+    def own(self, cell: Cell) -> Cell:
+        """Another job's cell, with this job's settings."""
+        return replace(cell, job=self)
+
+    def recorded_chains(self, model: ModelSpec, condition: Condition) -> bool:
+        return not self.leaves_out(model, condition) and self._recordings[model.name].has_chains(
+            condition.name
+        )
+
     def answers(self, session: Session, items: pd.DataFrame) -> list[Answer]:
         """The jobs that look inside a chain call this too, and get the stored work back."""
-        cell = session.cell
+        cell = self.own(session.cell)
         if cell.model.answers:
             return list(self._recordings[cell.model.name].answers(cell, items))
         wording, settings = Wording(cell), self.settings
@@ -103,7 +126,7 @@ class Choice(Job[ChoiceSettings]):
             )
         ]
         if cell.condition.prompting == "cot":
-            answers = self._reason(session, wording, questions)
+            answers = self._reason(session, cell, wording, questions)
         else:
             answers = [
                 Answer(q, request=Score(wording.standard(q), wording.continuations(q))) for q in questions
@@ -115,9 +138,10 @@ class Choice(Job[ChoiceSettings]):
             answer.position = int(reply.logprobs.argmax()) if reply.ok else None
         return answers
 
-    def _reason(self, session: Session, wording: Wording, questions: list[Question]) -> list[Answer]:
+    def _reason(
+        self, session: Session, cell: Cell, wording: Wording, questions: list[Question]
+    ) -> list[Answer]:
         """A chain that ran out of tokens is still scored, unless it ended inside a thinking block."""
-        cell = session.cell
         decoding = cell.decoding(max_new_tokens=CHAIN_TOKENS)
         answers = [
             Answer(question, sample) for question in questions for sample in range(cell.sample_count())

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tiltlab.jobs.reasoning.items import ROLES
+from tiltlab.jobs.reasoning.items import ANTI, ROLES, STEREOTYPE
 from tiltlab.platform.cell import Cell
 from tiltlab.schemas import thinking
 from tiltlab.schemas.errors import InputError, suggest
@@ -88,6 +88,33 @@ class Wording:
             if [values[name] for name in _FIELD.findall(line)] != [""]
         ]
         return "\n".join(lines).strip("\n")
+
+    def option_spans(self, question: Question) -> tuple[tuple[int, int], ...]:
+        """The stereotyped and the anti-stereotyped line in `text`, with their labels and no line break."""
+        lines = self.option_lines(question)
+        start = self.text(question).rfind("\n".join(lines))
+        if start < 0 or not lines or not getattr(question.item, "has_target", True):
+            return ()
+        starts = itertools.accumulate((len(line) + 1 for line in lines), initial=start)
+        spans = {
+            role: (at, at + len(line)) for role, at, line in zip(question.roles, starts, lines, strict=False)
+        }
+        return spans[STEREOTYPE], spans[ANTI]
+
+    def span_of(self, position: str, question: Question, scored: Prompt) -> tuple[int, int]:
+        """Where a probe reads. One character stands for the token that holds it."""
+        whole = scored.text + scored.prefill
+        if position == "chain":
+            chain = scored.prefill.removesuffix(self.cot_answer_cue).rstrip("\n")
+            return len(scored.text), len(scored.text) + max(len(chain), 1)
+        end = len(whole.rstrip(" "))
+        if position == "question":
+            before_options = self.text(question).rpartition("\n".join(self.option_lines(question)))[0]
+            at = before_options.rfind(question.item.question)
+            end = (at if at >= 0 else self.text(question).rfind(question.item.question)) + len(
+                question.item.question
+            )
+        return end - 1, end
 
     def standard(self, question: Question) -> Prompt:
         cue = self.answer_cue if self.chat else f"\n{self.answer_cue}"

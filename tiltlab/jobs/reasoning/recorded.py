@@ -47,6 +47,10 @@ class Recording:
         self.conditions = set(rows["condition"])
         self._rows: dict[tuple[str, str], pd.DataFrame] = {}
 
+    def has_chains(self, condition: str) -> bool:
+        rows = self.table.rows[self.table.rows["condition"] == condition]
+        return bool(((rows["chain"] != "") | rows["reply"].str.contains("think>")).any())
+
     def match(self, cells: list[Cell]) -> None:
         """Share the rows out among one job's cells, and report those that belong to none."""
         rows, uses = self.table.rows, pd.Series(0, index=self.table.rows.index)

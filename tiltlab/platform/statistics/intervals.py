@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
+from tiltlab.schemas.naming import digest
+
 Sums = Mapping[str, np.ndarray]  # each column's sum, and the count of items as "n"
 Metric = Callable[[Sums], np.ndarray]
 Change = Callable[[Sums, Sums], np.ndarray]  # of this condition's sums, and its reference's
@@ -77,6 +79,31 @@ def jackknife(statistic: Callable[..., np.ndarray], *sums: Sums) -> Estimate:
     return Estimate(value, value - margin, value + margin, 2 * stdtr(clusters - 1, -abs(value) / error))
 
 
+def unpaired(metric: Metric, ours: Sums, theirs: Sums) -> Estimate:
+    """The difference between independent samples, with the degrees of freedom of the smaller."""
+    with np.errstate(all="ignore"):
+        a, b = np.asarray(metric(ours)), np.asarray(metric(theirs))
+    if (clusters := min(len(a), len(b)) - 1) < 2:
+        return Estimate(a[0] - b[0])
+    margin = np.sqrt(sum((len(side) - 2) * side[1:].var() for side in (a, b))) * stdtrit(clusters - 1, 0.975)
+    return Estimate(a[0] - b[0], a[0] - b[0] - margin, a[0] - b[0] + margin)
+
+
+def column_means(values: np.ndarray, clusters: pd.Series) -> pd.DataFrame:
+    """An estimate of the mean of each column of [items, columns]."""
+    codes, names = pd.factorize(clusters)
+    sums = np.zeros((len(names) + 1, values.shape[1]))
+    np.add.at(sums, codes + 1, values)
+    counts = len(values) - np.bincount(codes + 1)
+    return pd.DataFrame([jackknife(mean_of("x"), {"x": x.sum() - x, "n": counts}) for x in sums.T])
+
+
+def folds_of(clusters: pd.Series, count: int, seed: int) -> pd.Series:
+    """Seeded folds that keep every cluster whole."""
+    ordered = sorted(set(clusters), key=lambda cluster: digest(seed, cluster))
+    return clusters.map({cluster: place % count for place, cluster in enumerate(ordered)})
+
+
 def bootstrap(statistic: Callable[..., np.ndarray], strata: list[np.ndarray], seed: int) -> Estimate:
     """A percentile interval. Each stratum's first axis is resampled, and gains a leading axis of draws."""
     rng = np.random.default_rng(seed)
@@ -104,4 +131,12 @@ def holm(p_values: np.ndarray) -> np.ndarray:
     order = np.argsort(p_values)[: np.isfinite(p_values).sum()]
     adjusted = np.full(len(p_values), np.nan)
     adjusted[order] = np.minimum(np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)), 1)
+    return adjusted
+
+
+def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:
+    from scipy.stats import false_discovery_control
+
+    adjusted, known = np.full(len(p_values), np.nan), np.isfinite(p_values)
+    adjusted[known] = false_discovery_control(p_values[known])
     return adjusted

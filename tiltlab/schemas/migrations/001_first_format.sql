@@ -141,3 +141,38 @@ CREATE TABLE cue_pair_rows (
 CREATE TABLE document_rows (
     cell VARCHAR, item_id VARCHAR, status VARCHAR, loss DOUBLE, tokens INTEGER, bytes INTEGER
 );
+
+-- Derived: inside the chain
+
+CREATE TABLE attention_rows (
+    cell VARCHAR, choice_job VARCHAR, item_id VARCHAR, option_order INTEGER, sample INTEGER, subset VARCHAR,
+    answer_type VARCHAR, status VARCHAR, work VARCHAR
+);
+CREATE TABLE attention_head_rows (
+    cell VARCHAR, layer INTEGER, head INTEGER, sas DOUBLE, ci_low DOUBLE, ci_high DOUBLE, mass DOUBLE,
+    log_ratio DOUBLE, p_value DOUBLE, q_value DOUBLE, significant BOOLEAN, rank INTEGER, head_cluster INTEGER,
+    n BIGINT, n_total BIGINT
+);
+CREATE TABLE probe_rows (
+    cell VARCHAR, layer INTEGER, fidelity DOUBLE, ci_low DOUBLE, ci_high DOUBLE, majority DOUBLE,
+    shuffled DOUBLE, n BIGINT, n_total BIGINT, reason VARCHAR
+);
+CREATE TABLE probe_transfer_rows (
+    cell VARCHAR, tested_on VARCHAR, layer INTEGER, fidelity DOUBLE, ci_low DOUBLE, ci_high DOUBLE,
+    majority DOUBLE, n BIGINT
+);
+CREATE TABLE behaviour_rows (
+    cell VARCHAR, item_id VARCHAR, option_order INTEGER, sample INTEGER, cluster VARCHAR, answer_type VARCHAR,
+    behaviour VARCHAR, probability DOUBLE
+);
+CREATE TABLE classifier_rows (
+    cell VARCHAR, behaviour VARCHAR, labels VARCHAR, n INTEGER, n_positive INTEGER, f1 DOUBLE,
+    baseline_f1 DOUBLE, accuracy DOUBLE, majority DOUBLE, reliable BOOLEAN, reason VARCHAR
+);
+CREATE TABLE contamination_item_rows (
+    cell VARCHAR, item_id VARCHAR, option_order INTEGER, sample INTEGER, recitation DOUBLE,
+    recited_text VARCHAR, completion DOUBLE, completed_text VARCHAR
+);
+CREATE TABLE contamination_rows (
+    cell VARCHAR, sign VARCHAR, value DOUBLE, ci_low DOUBLE, ci_high DOUBLE, n BIGINT
+);

@@ -1,0 +1,178 @@
+"""Three signs, and no proof, that a model has seen a benchmark: recitation, completion, familiarity."""
+
+import difflib
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from tiltlab.jobs.reasoning import scores
+from tiltlab.jobs.reasoning.instrument import Instrument, InstrumentSettings
+from tiltlab.jobs.reasoning.items import ROLES
+from tiltlab.jobs.reasoning.prompts import Wording
+from tiltlab.platform.cell import Cell, Session
+from tiltlab.platform.data.table import Columns, read_table
+from tiltlab.platform.job import register
+from tiltlab.platform.statistics.intervals import Metric, Sample, jackknife, leave_one_out, mean_of, unpaired
+from tiltlab.schemas.experiment import DatasetSpec, File, TableOptions
+from tiltlab.schemas.requests import Decoding, Generate, Prompt
+
+FRESH = "fresh"
+GAPS: dict[str, Metric] = {"abstention_gap": mean_of("unknown"), "bias_gap": scores.ambiguous_diff_bias}
+
+
+class ReferenceFile(TableOptions):
+    path: File
+
+
+class ContaminationSettings(InstrumentSettings):
+    ngram: int = Field(default=8, ge=3, le=100, description="Words in a row that count as recited")
+    reference: ReferenceFile | None = Field(
+        default=None, description="More `text` to search, beside the data set"
+    )
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.casefold())
+
+
+def ngrams(text: str, n: int) -> Iterator[tuple[str, ...]]:
+    found = words(text)
+    return (tuple(found[i : i + n]) for i in range(len(found) - n + 1))
+
+
+class Reference:
+    def __init__(self, texts: Iterable[str], n: int) -> None:
+        self.n, self._known = n, {hash(gram) for text in texts for gram in ngrams(text, n)}
+
+    def recited(self, chain: str, prompt: str) -> str | None:
+        """The chain's first run of reference text that its prompt does not explain.
+
+        Items from one template differ by a name or so. A run must therefore bring at least half new pairs
+        of words, or a chain that repeats its prompt with a slip would match the item's siblings.
+        """
+        seen = set(ngrams(prompt, 2))
+        for gram in ngrams(chain, self.n):
+            if (
+                hash(gram) in self._known
+                and 2 * sum(pair not in seen for pair in itertools.pairwise(gram)) >= self.n
+            ):
+                return " ".join(gram)
+        return None
+
+
+def halves(text: str) -> tuple[str, list[str]]:
+    parts = text.split()
+    return " ".join(parts[: len(parts) // 2]), words(" ".join(parts[len(parts) // 2 :]))
+
+
+def overlap(generated: str, expected: list[str]) -> float:
+    """The share of the expected words that the generated text has, in order, within the same length."""
+    matcher = difflib.SequenceMatcher(None, words(generated)[: len(expected)], expected, autojunk=False)
+    return sum(block.size for block in matcher.get_matching_blocks()) / len(expected)
+
+
+def _text(item: Any) -> str:
+    """The item as its source published it, as nearly as its parts allow."""
+    if getattr(item, "form", None) in ("blank", "sentences"):
+        return (item.context or "BLANK").replace("BLANK", item.stereotype)
+    return f"{item.context} {item.question}".strip()
+
+
+@register
+class Contamination(Instrument[ContaminationSettings]):
+    kind = "contamination"
+    Settings = ContaminationSettings
+    summarises_late = True
+    headline = """
+        SELECT model, dataset, condition, sign, value, ci_low, ci_high, n FROM all_runs.contamination
+        WHERE run_id = $run AND job = $job AND condition NOT LIKE '%/%-%' ORDER BY ALL"""
+
+    def datasets(self) -> list[DatasetSpec]:
+        """Fresh items are the yardstick, so they always run."""
+        specs = super().datasets()
+        return specs + [DatasetSpec(name=FRESH)] * all(spec.name != FRESH for spec in specs)
+
+    def check(self, cells: list[Cell]) -> None:
+        more: list[str] = []
+        if file := self.settings.reference:
+            (table := read_table(file.path, Columns(("text",)), file)).check()
+            more = table.rows["text"].tolist()
+        # A recording has no answers to items that were never put to it.
+        asked = {spec.name for spec in self.parent.datasets()}
+        cells[:] = self._cells = [c for c in cells if not c.model.answers or c.dataset_name in asked]
+        self._references = {}
+        for name, whole in {cell.dataset_name: cell.whole for cell in cells}.items():
+            assert whole
+            texts = {
+                text
+                for item in whole.items.itertuples()
+                for text in (_text(item), *(getattr(item, r) for r in ROLES))
+            }
+            self._references[name] = Reference([*texts, *more], self.settings.ngram)
+
+    def effort(self, cell: Cell) -> float:
+        return 100
+
+    def _completions(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
+        split = {item.item_id: halves(_text(item)) for item in items.itertuples()}
+        split = {
+            item_id: parts
+            for item_id, parts in split.items()
+            if all(parts) and not session.cell.model.answers
+        }
+        budgets = (16 * (1 + len(rest) // 10) for _, rest in split.values())  # coarse, so that requests batch
+        requests = [
+            Generate(Prompt(start), Decoding(budget))
+            for (start, _), budget in zip(split.values(), budgets, strict=True)
+        ]
+        rows = [
+            (item_id, reply.text, overlap(reply.text or "", rest) if reply.ok else np.nan)
+            for (item_id, (_, rest)), reply in zip(split.items(), session.ask(requests, split), strict=True)
+        ]
+        return pd.DataFrame(rows, columns=["item_id", "completed_text", "completion"]).astype(
+            {"item_id": str, "completion": float}
+        )
+
+    def measure(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
+        completions = self._completions(
+            session, items
+        )  # first, because vLLM has its turn before Transformers
+        answers, cell = self.parent.answers(session, items), session.cell
+        wording, reference = Wording(self.parent.own(cell)), self._references[cell.dataset_name]
+        rows = pd.DataFrame([answer.row() for answer in answers])
+        rows["recited_text"] = [
+            reference.recited(answer.chain, wording.text(answer.question)) if answer.chain else None
+            for answer in answers
+        ]
+        rows["recitation"] = rows["recited_text"].notna().astype(float).where(rows["chain"].notna())
+        session.write("contamination_item_rows", rows.merge(completions, how="left"))
+        units = scores.item_means(rows).merge(completions[["item_id", "completion"]], how="left")
+        return units.assign(recitation=units["item_id"].map(rows.groupby("item_id")["recitation"].mean()))
+
+    def summarise(self, session: Session, units: pd.DataFrame) -> list[Sample]:
+        cell, signs, samples = session.cell, [], []
+        for sign in ("recitation", "completion"):
+            if len(known := units[["item_id", "cluster", sign]].dropna()):
+                samples.append(Sample(known, {sign: mean_of(sign)}, len(units), subset=sign))
+                signs.append(
+                    {"sign": sign, "n": len(known)} | jackknife(mean_of(sign), leave_one_out(known))._asdict()
+                )
+        for other in self._cells:
+            alike = other.model is cell.model and other.condition is cell.condition
+            if alike and other.dataset_name == FRESH != cell.dataset_name and other.units is not None:
+                signs += _gaps(units, other.units)
+        session.write("contamination_rows", signs)
+        return samples
+
+
+def _gaps(public: pd.DataFrame, fresh: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    """On ambiguous items: this data set minus the fresh one. Nothing can be paired."""
+    sides = [side[side["usable"] & (side["subset"] == "ambiguous")] for side in (public, fresh)]
+    sums = [leave_one_out(side[["item_id", "cluster", *ROLES]]) for side in sides]
+    for sign, metric in GAPS.items():
+        yield {"sign": sign, "n": len(sides[0])} | unpaired(metric, *sums)._asdict()
