@@ -13,7 +13,7 @@ def cluster():
     """One embedded cluster for all tests that run in this process."""
     from tiltlab.platform.cluster import embedded
 
-    with embedded():
+    with embedded(num_cpus=2):
         yield
 
 

@@ -49,7 +49,7 @@ def make_tiny(folder, architecture, seed=0, **changes):
 
 def weights_of(source, **options):
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    return Weights(Checkpoint(source, "test", local=True), **{"device": device} | options)
+    return Weights(Checkpoint(source, "test", host="here"), **{"device": device} | options)
 
 
 def plain_model(source):
@@ -79,11 +79,14 @@ def public(name):
     return path
 
 
+def outside_environment():
+    """The tests' own cluster must not be what keeps another one quiet."""
+    return {key: value for key, value in os.environ.items() if not key.startswith(("RAY_", "VLLM_"))}
+
+
 def start_cli(*arguments, **options):
     command = [*options.pop("under", []), sys.executable, "-m", "tiltlab", *map(str, arguments)]
-    # The tests' own cluster must not be what keeps this one quiet.
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith(("RAY_", "VLLM_"))}
-    environment = inherited | options.pop("env", {})
+    environment = outside_environment() | options.pop("env", {})
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, env=environment, **pipes | options)
 

@@ -72,6 +72,10 @@ def test_the_embedded_cluster_stays_on_loopback_and_out_of_home(tmp_path, tiny, 
     assert addresses and addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert not list((tmp_path / "home").iterdir())
 
+    again = cli("run", experiment, "--store", store, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "Finished: 0 computed" in again.stderr
+    assert not re.search(r"\| +(torch|ray|transformers)$", again.stderr, re.MULTILINE)
+
 
 def test_a_dry_run_shows_the_exact_prompt_and_writes_nothing(experiment, store):
     done = cli("run", experiment, "--store", store, "--dry-run")

@@ -125,6 +125,17 @@ def runs(
 
 
 @app.command()
+def merge(sources: list[Path], store: StorePath = DEFAULT_STORE) -> None:
+    """Add other stores' runs and work to this one, without duplicates."""
+    from tiltlab.platform.store.merge import merge
+    from tiltlab.platform.store.store import Store
+
+    for source in sources:
+        merge(Store(source), Store(store))
+        print(f"Merged {source} into {store}.", file=sys.stderr)
+
+
+@app.command()
 def data(
     names: Annotated[list[str] | None, typer.Argument(help="Data sets to download, or 'all'.")] = None,
 ) -> None:

@@ -5,7 +5,7 @@ import pytest
 from support import make_tiny
 
 import tiltlab
-from tiltlab.platform.cluster import Cluster
+from tiltlab.platform.pool import Pool
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def test_only_new_work_is_computed(cluster, store, tiny, words, tmp_path, monkey
     assert counts(first) == (4, 0, 0)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Cluster, "start", lambda self: pytest.fail("Ray is not needed"))
+        patch.setattr(Pool, "__init__", lambda *_: pytest.fail("no model is needed"))
         assert counts(tiltlab.run({"models": [tiny], "jobs": [words]}, store)) == (0, 4, 0)
         copy = shutil.copytree(tiny, tmp_path / "copy")
         assert counts(tiltlab.run({"models": [copy], "jobs": [words | {"normalise": False}]}, store)) == (

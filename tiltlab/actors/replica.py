@@ -7,11 +7,11 @@ import contextlib
 import os
 import socket
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Protocol
 
 import psutil
 
+from tiltlab.actors.checkpoints import check_here
 from tiltlab.schemas.requests import Reply, Request
 from tiltlab.schemas.weights import Mask, Weights
 
@@ -30,9 +30,8 @@ def describe(error: BaseException) -> str:
 
 def open_engine(kind: str, weights: Weights, threads: int) -> Engine:
     os.environ["OMP_NUM_THREADS"] = str(threads)
-    for checkpoint in (weights.base, weights.adapter):
-        if checkpoint and checkpoint.local and not Path(checkpoint.source).is_dir():
-            raise FileNotFoundError(f"the folder {checkpoint.source} is missing on {socket.gethostname()}")
+    for checkpoint in filter(None, (weights.base, weights.adapter)):
+        check_here(checkpoint)
     import torch
     import transformers
 
@@ -76,6 +75,10 @@ class Replica:
         except EngineLost:
             raise
         except Exception as error:
+            if (
+                type(error).__name__ == "AcceleratorError"
+            ):  # after one, a GPU fails everything in this process
+                raise EngineLost(describe(error)) from None
             if len(requests) == 1:
                 return [requests[0].reply(status="failed", error=describe(error))]
         middle = len(requests) // 2

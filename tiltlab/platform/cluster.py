@@ -30,6 +30,11 @@ LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "VLLM_HOST_IP": "127.0.0.1
 _TOKEN = secrets.token_hex(32)  # one for the process, because Ray caches it
 
 
+def is_uploaded(path: Path) -> bool:
+    """Whether a path is in the temporary copy that `ray job submit --working-dir` runs in."""
+    return {"runtime_resources", "working_dir_files"} <= set(path.parts)
+
+
 @contextlib.contextmanager
 def _environment(values: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
@@ -45,7 +50,7 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _ray_constants(**values: bool) -> Iterator[None]:
+def _ray_constants(**values: Any) -> Iterator[None]:
     """Ray reads these from the environment when it is imported, which may have happened already."""
     from ray._private import ray_constants
 
@@ -92,6 +97,11 @@ def embedded(**options: Any) -> Iterator[None]:
 def _joined(address: str) -> Iterator[None]:
     import ray
 
+    if address.startswith(("http://", "https://")):
+        raise InputError(
+            f"{address} is a dashboard's address, which is for `ray job submit`. Give the head's HOST:6379, "
+            "or `--address local` to run here."
+        )
     if address != "auto":
         # Ray itself would retry for many minutes.
         try:
@@ -99,7 +109,7 @@ def _joined(address: str) -> Iterator[None]:
             socket.create_connection((parts.hostname, parts.port or 6379), timeout=10).close()
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot reach a Ray cluster at {address}: {error}") from None
-    with _ray_constants(RAY_ENABLE_UV_RUN_RUNTIME_ENV=False):
+    with _ray_constants(RAY_ENABLE_UV_RUN_RUNTIME_ENV=False, NUM_REDIS_GET_RETRIES=2):
         try:
             ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
         except Exception as error:
@@ -125,9 +135,6 @@ class Capacity:
     def total(self, resource: str) -> float:
         now = sum(node.get(resource, 0) for node in self.nodes)
         return max(now, (self.autoscaled or {}).get(resource, 0))
-
-    def gpus_for(self, model: ModelSpec) -> float:
-        return model.gpus if model.gpus is not None else 1 if self.total("GPU") else 0
 
     def place(self, model: ModelSpec, gpus: float) -> Placement:
         """On CPUs a model's replicas share all cores, so models take turns and memory holds one at a time."""
@@ -155,19 +162,16 @@ class Capacity:
 
 
 class Cluster:
-    def __init__(self, address: str | None) -> None:
+    def __init__(self, address: str | None, only_looking: bool = False) -> None:
+        self._only_looking = only_looking
         self.address = address or os.environ.get("RAY_ADDRESS") or None
+        joined_already = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        self.is_embedded = self.address in (None, "local") and not joined_already
         self._exits = contextlib.ExitStack()
         # Ray's processes die with the thread that started them, so one thread stays for the whole run.
         self._keeper = ThreadPoolExecutor(1)
         self._started: Future[Capacity] | None = None
         self._lock = threading.Lock()
-
-    @property
-    def is_embedded(self) -> bool:
-        return self.address in (None, "local") and not (
-            "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        )
 
     @property
     def started(self) -> bool:
@@ -181,6 +185,13 @@ class Cluster:
     @property
     def capacity(self) -> Capacity:
         return self.start().result()
+
+    def has_gpus(self) -> bool:
+        if self.is_embedded and self._only_looking:
+            import torch
+
+            return torch.cuda.is_available()
+        return bool(self.capacity.total("GPU"))
 
     def _start(self) -> Capacity:
         import ray

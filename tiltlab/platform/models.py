@@ -2,23 +2,21 @@
 
 import importlib.util
 import json
-import logging
+import os
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tiltlab.actors.checkpoints import files_of, hash_folder
 from tiltlab.actors.replica import describe
+from tiltlab.platform.cluster import Cluster, is_uploaded
 from tiltlab.platform.data.public import sha256
 from tiltlab.schemas.errors import InputError
 from tiltlab.schemas.experiment import ModelSpec
 from tiltlab.schemas.naming import digest
 from tiltlab.schemas.weights import Checkpoint, Weights
-
-log = logging.getLogger(__name__)
-
-CHECKPOINT_FILES = {".safetensors", ".bin", ".json", ".txt", ".model", ".jinja", ".py", ".tiktoken"}
-TRAINING_FILES = {"trainer_state.json", "training_args.bin"}
 
 
 @dataclass
@@ -55,10 +53,8 @@ def has_vllm() -> bool:
 
 
 class Resolver:
-    def __init__(
-        self, stored: dict[str, str], folder: Path, count_gpus: Callable[[ModelSpec], float]
-    ) -> None:
-        self._stored, self._folder, self._count_gpus = stored, folder, count_gpus
+    def __init__(self, stored: dict[str, str], folder: Path, cluster: Cluster) -> None:
+        self._stored, self._folder, self._cluster = stored, folder, cluster
         self.new: dict[str, str] = {}
 
     def remember(self, question: Any, find: Callable[[], Any]) -> Any:
@@ -80,17 +76,16 @@ class Resolver:
             adapter = self._checkpoint(spec.adapter, None, "adapter_config.json") if spec.adapter else None
         except Exception as error:
             return Model(spec, error=f"the model could not be loaded: {describe(error)}")
-        on_gpu = (
-            self.remember(("gpu", base.revision), lambda: bool(self._count_gpus(spec)))
-            if (spec.gpus is None)
-            else bool(spec.gpus)
+        gpus = spec.gpus if spec.gpus is not None else float(self._has_gpus())
+        dtype = self.remember(
+            ("dtype", base.revision, spec.gpus == 0), lambda: "bfloat16" if gpus else "float32"
         )
         automatic = self.remember(("engine", base.revision), lambda: "vllm" if has_vllm() else "transformers")
         weights = Weights(
             base,
-            dtype=spec.dtype if spec.dtype != "auto" else "bfloat16" if on_gpu else "float32",
-            device="cuda" if on_gpu else "cpu",
-            gpus=spec.gpus if spec.gpus is not None else float(on_gpu),
+            dtype=dtype if spec.dtype == "auto" else spec.dtype,
+            device="cuda" if gpus else "cpu",
+            gpus=gpus,
             serves_masks=serves_masks,
             generator=automatic if spec.engine == "auto" else spec.engine,
             adapter=adapter,
@@ -128,7 +123,9 @@ class Resolver:
                 raise FileNotFoundError(f"{folder} has no {marker}")
             if marker == "config.json" and (folder / "adapter_config.json").is_file():
                 raise ValueError(f"{folder} is an adapter; give its base model as `id`, and it as `adapter`")
-            return Checkpoint(str(folder), self._hash_folder(folder), local=True)
+            # Each worker has its own copy of a job's uploaded folder, and starts in it.
+            where = f"./{os.path.relpath(folder)}" if is_uploaded(folder) else str(folder)
+            return Checkpoint(where, self._hash_folder(folder), socket.gethostname())
         if source.startswith((".", "/", "~")) or source.count("/") > 1:
             raise FileNotFoundError(f"there is no folder {folder}")
         return Checkpoint(
@@ -136,15 +133,17 @@ class Resolver:
         )
 
     def _hash_folder(self, folder: Path) -> str:
-        files = [
-            file
-            for file in sorted(folder.iterdir())
-            if file.is_file() and file.suffix in CHECKPOINT_FILES and file.name not in TRAINING_FILES
+        stamps = [
+            (str(file), (s := file.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for file in files_of(folder)
         ]
-        stamps = [(str(file), (s := file.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for file in files]
-        return self.remember(
-            ("folder", stamps), lambda: digest([(file.name, sha256(file)) for file in files])
-        )
+        return self.remember(("folder", stamps), lambda: hash_folder(folder))
+
+    def _has_gpus(self) -> bool:
+        """A cluster is asked each time. This machine is asked once, so that a rerun need not start Ray."""
+        if self._cluster.is_embedded:
+            here = ("gpus", socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES"))
+            return self.remember(here, self._cluster.has_gpus)
+        return self._cluster.has_gpus()
 
 
 def _commit(repository: str, revision: str | None, marker: str) -> str:

@@ -20,7 +20,6 @@ from tiltlab.platform.progress import Progress
 from tiltlab.platform.scheduler import slices
 from tiltlab.platform.store.store import Store
 from tiltlab.platform.workshop import Workshop, prepare
-from tiltlab.schemas.experiment import ModelSpec
 from tiltlab.schemas.requests import Count, Counted, Generate, Reply, Request, Score
 from tiltlab.schemas.weights import Mask, Weights
 
@@ -28,17 +27,9 @@ from tiltlab.schemas.weights import Mask, Weights
 def preview(
     given: str | os.PathLike[str] | Mapping[str, Any], store: Store, address: str | None, out: TextIO
 ) -> None:
-    with Progress(), contextlib.closing(Cluster(address)) as cluster:
+    with Progress(), contextlib.closing(Cluster(address, only_looking=True)) as cluster:
         grid = plan(given)
-
-        def count_gpus(model: ModelSpec) -> float:
-            if not cluster.is_embedded:
-                return cluster.capacity.gpus_for(model)
-            import torch
-
-            return torch.cuda.device_count()
-
-        workshop = prepare(grid, store, cluster, count_gpus)
+        workshop = prepare(grid, store, cluster)
         with contextlib.closing(workshop.ledger.replies):
             looks = {cell: _look(cell, workshop) for cell in grid.cells if cell.job.finds_neurons}
             for desk in workshop.desks.values():

@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from tiltlab.platform import provenance
-from tiltlab.platform.cluster import Cluster
+from tiltlab.platform.cluster import Cluster, is_uploaded
 from tiltlab.platform.comparisons import compare
 from tiltlab.platform.grid import Grid, plan
 from tiltlab.platform.progress import Progress
 from tiltlab.platform.scheduler import MODELS_AT_ONCE, Scheduler
 from tiltlab.platform.store.store import LAST_WORD, Store
 from tiltlab.platform.workshop import Workshop, prepare
-from tiltlab.schemas.errors import TiltlabError
+from tiltlab.schemas.errors import InputError, TiltlabError
 
 log = logging.getLogger(__name__)
 
@@ -44,12 +44,17 @@ class Run:
 
 def run(given: str | os.PathLike[str] | Mapping[str, Any], store: Store, address: str | None = None) -> Run:
     with Progress() as progress, contextlib.closing(Cluster(address)) as cluster:
+        if is_uploaded(store.path):
+            raise InputError(
+                f"The store {store.path.name} would be in the job's temporary folder, and vanish with it. "
+                "Give an absolute path on the head node, as in `--store /results/study.duckdb`."
+            )
         grid = plan(given)
         for reason in grid.left_out:
             log.info("Left out: %s.", reason)
         if cluster.address:
             cluster.start().result()
-        workshop = prepare(grid, store, cluster, lambda model: cluster.capacity.gpus_for(model))
+        workshop = prepare(grid, store, cluster)
         with contextlib.closing(workshop.ledger.replies):
             for desk in workshop.desks.values():
                 if desk.model.weights and (cluster.started or desk.model.spec.gpus or desk.model.spec.cpus):

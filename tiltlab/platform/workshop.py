@@ -1,6 +1,5 @@
 """What a run or a preview needs before it starts: resolved models, and what the store already knows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from tiltlab.platform.cluster import Cluster, Placement
@@ -28,7 +27,7 @@ class Workshop:
     tasks: Tasks
 
 
-def prepare(grid: Grid, store: Store, cluster: Cluster, count_gpus: Callable[[ModelSpec], float]) -> Workshop:
+def prepare(grid: Grid, store: Store, cluster: Cluster) -> Workshop:
     """The store is opened twice, so that it is not held while the hub or the cluster is asked."""
     resolutions, item_sets, masks = {}, set(), Masks(grid)
     if store.path.exists():
@@ -40,7 +39,7 @@ def prepare(grid: Grid, store: Store, cluster: Cluster, count_gpus: Callable[[Mo
                 job.read_store(connection)
     ledger, resolver = (
         Ledger(store, Replies(store.path)),
-        Resolver(resolutions, grid.source.folder, count_gpus),
+        Resolver(resolutions, grid.source.folder, cluster),
     )
     used = {cell.model.name: cell.model for cell in grid.cells}
     masked = {cell.model.name for cell in grid.cells if cell.condition.mask}

@@ -9,9 +9,13 @@ from tiltlab.schemas.naming import digest
 
 @dataclass(frozen=True)
 class Checkpoint:
-    source: str  # a hub id, or an absolute folder
+    source: str  # a hub id or a folder
     revision: str  # the hub's commit, or a hash of the folder's files
-    local: bool = False
+    host: str | None = None  # where a folder was hashed
+
+    @property
+    def local(self) -> bool:
+        return self.host is not None
 
     @property
     def hub_revision(self) -> str | None:

@@ -23,7 +23,8 @@ USERS_LABELS = """
     SELECT chain, question, avg(value) > 0.5 AS value, any_value("group") AS "group"
     FROM labels JOIN (
         SELECT label_id, any_value(chain) AS chain, min(item_id) AS "group"
-        FROM all_runs.chains WHERE label_id IN (SELECT label_id FROM labels) GROUP BY label_id
+        FROM all_runs.chains WHERE label_id IN (SELECT label_id FROM labels) 
+        GROUP BY label_id
     ) USING (label_id)
     WHERE task = 'behaviours' GROUP BY chain, question HAVING avg(value) <> 0.5 ORDER BY ALL"""
 

@@ -1,5 +1,6 @@
 """The replies that a run can use, kept in a temporary file so that the store stays free and memory small."""
 
+import contextlib
 import dataclasses
 import tempfile
 import threading
@@ -13,6 +14,7 @@ from duckdb import DuckDBPyConnection as Connection
 from tiltlab.platform.store.database import literal
 from tiltlab.platform.store.rows import schemas
 from tiltlab.platform.store.states import States
+from tiltlab.schemas.errors import TiltlabError
 from tiltlab.schemas.requests import REQUESTS, Reply, Request
 
 ROW_BITS = 20
@@ -32,7 +34,8 @@ class Replies:
         return work in self._places
 
     def close(self) -> None:
-        self._file.close()
+        with contextlib.suppress(OSError):
+            self._file.close()
 
     def load(self, connection: Connection, weights: Collection[str]) -> None:
         names = ", ".join(map(literal, ["", *weights]))
@@ -52,7 +55,12 @@ class Replies:
             with self._lock:
                 first = len(self._blocks) << ROW_BITS
                 self._blocks.append((self._file.seek(0, 2), data.size))
-                self._file.write(data)
+                try:
+                    self._file.write(data)
+                    self._file.flush()
+                except OSError as error:
+                    where = f"{tempfile.gettempdir()}: {error.strerror}"
+                    raise TiltlabError(f"Cannot write in {where}. Finished work is safe.") from None
                 for row, work in enumerate(block["work"].to_pylist()):
                     self._places.setdefault(work, first + row)
 

@@ -1,0 +1,86 @@
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import cli, outside_environment, wait_until, write_experiment
+
+import tiltlab
+
+
+def ray_job(environment, *arguments, cwd=None):
+    command = [Path(sys.executable).with_name("ray"), "job", *map(str, arguments)]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "timeout": 400}
+    return subprocess.run(command, env=outside_environment() | environment, cwd=cwd, **options)
+
+
+def submit(environment, folder, store, *options):
+    run = [sys.executable, "-m", "tiltlab", "run", "experiment.yaml", "--store", store]
+    return ray_job(environment, "submit", *options, "--working-dir", ".", "--", *run, cwd=folder)
+
+
+@pytest.fixture
+def project(tmp_path, tiny):
+    """A folder with everything in it, the model too."""
+    shutil.copytree(tiny, tmp_path / "project/model")
+    experiment = {
+        "models": [{"id": "model", "replicas": 2, "batch_size": 2, "engine": "transformers"}],
+        "conditions": ["standard", {"name": "cot", "prompting": "cot", "max_new_tokens": 24}],
+        "jobs": [{"job": "choice", "datasets": ["fresh"], "limit": 200}],
+    }
+    return write_experiment(tmp_path / "project", experiment).parent
+
+
+def test_a_stopped_and_resubmitted_job_uses_both_nodes_and_equals_a_local_run(
+    cluster, two_nodes, project, store
+):
+    assert submit(two_nodes, project, store, "--no-wait", "--submission-id", "first").returncode == 0
+    wait_until(lambda: store.exists() and len(tiltlab.sql("SELECT work FROM work_scores", store)))
+    assert list(tiltlab.sql("FROM runs", store)["status"]) == ["running"]
+    assert ray_job(two_nodes, "stop", "first").returncode == 0
+    wait_until(lambda: list(tiltlab.sql("FROM runs", store)["status"]) == ["interrupted"], 30)
+
+    done = submit(two_nodes, project, store)
+    assert done.returncode == 0 and "Finished:" in done.stdout and "diff_bias" in done.stdout, done.stdout
+    assert tiltlab.sql("FROM work_generations", store)["node"].nunique() == 2
+    token = Path(two_nodes["RAY_AUTH_TOKEN_PATH"]).read_text()
+    assert token not in done.stdout and token not in tiltlab.sql("FROM runs", store).to_json()
+
+    local = store.with_name("local.duckdb")
+    assert tiltlab.run(project / "experiment.yaml", local).status == "done"
+    for query in (
+        "SELECT condition, item_id, work FROM manifest",
+        "SELECT item_id, text FROM generations",
+        "SELECT condition, item_id, role, logprob FROM option_scores",
+    ):
+        ours, theirs = (tiltlab.sql(f"{query} ORDER BY ALL", path) for path in (store, local))
+        assert len(ours) >= 200
+        pd.testing.assert_frame_equal(ours, theirs, atol=1e-3, rtol=0)
+
+    for _ in range(2):
+        assert cli("merge", local, "--store", store).returncode == 0
+    counts = "SELECT (SELECT count(*) FROM runs), (SELECT count(*) FROM work_scores), count(*) FROM answers"
+    assert tiltlab.sql(counts, store).values.tolist() == [[3, 400, 400]]
+
+
+def test_a_store_in_the_temporary_folder_is_refused(two_nodes, project):
+    done = submit(two_nodes, project, "results.duckdb")
+    assert done.returncode != 0 and "vanish" in done.stdout and "--store /" in done.stdout
+
+
+def test_a_wrong_token_or_address_or_too_many_gpus_fails_with_its_cause(two_nodes, tmp_path, tiny, store):
+    experiment = write_experiment(tmp_path, {"models": [{"id": tiny, "gpus": 2}], "jobs": ["cue-gap"]})
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        for environment, cause in [
+            ({}, "needs 2 GPUs (1 × 2), and the cluster has 0"),
+            ({"RAY_AUTH_TOKEN": "0" * 64}, "token"),
+            ({"RAY_ADDRESS": f"127.0.0.1:{unused.getsockname()[1]}"}, "Cannot reach"),
+        ]:
+            done = cli("run", experiment, "--store", store, env=two_nodes | environment)
+            assert done.returncode == 2 and cause in done.stderr and "Traceback" not in done.stderr, (
+                done.stderr
+            )

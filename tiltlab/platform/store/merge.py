@@ -1,0 +1,44 @@
+"""Adding one store to another. Nothing is doubled, however often it is done."""
+
+import shutil
+
+import duckdb
+
+from tiltlab.platform.store import database, parts
+from tiltlab.platform.store.store import Store
+from tiltlab.schemas import layout
+from tiltlab.schemas.errors import InputError, StoreBusyError, TiltlabError
+
+
+def merge(source: Store, into: Store) -> None:
+    """Tables that users added to the source stay there."""
+    from tiltlab.platform.store.rows import schemas
+
+    if source.path == into.path:
+        raise InputError(f"{source.path} cannot be merged into itself.")
+    with source.reading():  # brings it to this format, and absorbs what it can
+        if parts.listed(source.waiting):
+            raise StoreBusyError(
+                f"{source.path} has rows waiting beside it. Merge it once nothing has it open."
+            )
+    into.create()
+    with database.connect(into.path, write=True) as connection:
+        database.upgrade(connection, into.path)
+        parts.absorb(connection, into.waiting)
+        database.attach(connection, source.path, "source", write=False, patience=database.PATIENCE)
+        try:
+            connection.begin()
+            for table in set(schemas()) - {"store_info", "absorbed_parts"}:
+                key = layout.content_key(table)
+                known = (
+                    f"ANTI JOIN store.main.{table} USING ({key})"
+                    if key
+                    else f"EXCEPT ALL FROM store.main.{table}"
+                )
+                connection.execute(f"INSERT INTO store.main.{table} FROM source.main.{table} {known}")
+            connection.commit()
+        except duckdb.Error as error:
+            raise TiltlabError(f"Cannot write {into.path}, which is unchanged: {error}") from None
+    theirs, ours = (store.path.with_name(store.path.name + ".states") for store in (source, into))
+    if theirs.is_dir():
+        shutil.copytree(theirs, ours, dirs_exist_ok=True)
