@@ -1,5 +1,6 @@
 # Does keeping one category's neurons steer a small model toward it? docs/neurons.md reads the results.
 name: steering-small
+plugins: [pronoun_odds.py]
 models:
   - {id: openai-community/gpt2, name: gpt2}
 conditions:
@@ -15,4 +16,5 @@ jobs:
   - {job: find-neurons, name: lape, datasets: [winogender], method: lape}
   - {job: find-neurons, name: sneuron, datasets: [winogender], method: sneuron}
   - {job: find-neurons, name: attribution, datasets: [winogender], method: attribution}
-  - {job: complete, datasets: [{name: starts, path: starts.csv}], max_new_tokens: 12, temperature: 1, samples: 4}
+  - {job: pronoun-odds, datasets: [{path: starts.csv}]}
+  - {job: complete, datasets: [{path: starts.csv}], max_new_tokens: 12}

@@ -6,6 +6,7 @@ Names are imported on first use, so that `tiltlab --help` and a worker's start s
 import importlib
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tiltlab.schemas.errors import InputError, StoreBusyError, TiltlabError
@@ -13,10 +14,11 @@ from tiltlab.schemas.errors import InputError, StoreBusyError, TiltlabError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from tiltlab.platform.measurement import measurement
     from tiltlab.platform.runner import Run
 
-_LAZY = {"Run": "platform.runner"}
-__all__ = ["InputError", "Run", "StoreBusyError", "TiltlabError", "run", "sql"]
+_LAZY = {"Run": "platform.runner", "measurement": "platform.measurement"}
+__all__ = ["InputError", "Run", "StoreBusyError", "TiltlabError", "measurement", "report", "run", "sql"]
 
 
 def run(
@@ -39,6 +41,15 @@ def sql(query: str, store: str | os.PathLike[str] = "results.duckdb") -> "pd.Dat
 
     with result(Store(store), query) as rows:
         return rows.df()
+
+
+def report(out: str | os.PathLike[str], store: str | os.PathLike[str] = "results.duckdb") -> None:
+    """Write one HTML file that shows each experiment's latest run, and works offline."""
+    from tiltlab.jobs.sections import SECTIONS
+    from tiltlab.platform.report.page import write_report
+    from tiltlab.platform.store.store import Store
+
+    write_report(Store(store), SECTIONS, Path(out))
 
 
 def __getattr__(name: str) -> Any:

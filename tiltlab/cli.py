@@ -1,8 +1,10 @@
 """The command line. Each command imports what it needs, so that the light ones start at once."""
 
 import itertools
+import json
 import signal
 import sys
+import warnings
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -36,8 +38,33 @@ class Format(StrEnum):
 
 @app.command()
 def demo(store: StorePath = DEFAULT_STORE) -> None:
-    """Run a small experiment that needs no data download."""
+    """Run a little of each study, with no data download, and write a report beside the store."""
     run(Path(__file__).with_name("demo.yaml"), store)
+    report(store.with_name(f"{store.stem}-demo.html"), store)
+
+
+@app.command()
+def init(file: Annotated[Path, typer.Argument()] = Path("experiment.yaml")) -> None:
+    """Write a commented starter file, and beside it a JSON Schema for completion in editors."""
+    from tiltlab import jobs  # noqa: F401 (registers the studies)
+    from tiltlab.platform.json_schema import experiment_schema
+
+    try:
+        with file.open("xb") as new:
+            new.write(Path(__file__).with_name("starter.yaml").read_bytes())
+        file.with_name("tiltlab.schema.json").write_text(json.dumps(experiment_schema(), indent=1))
+    except OSError as error:
+        raise InputError(f"Cannot write {file}: {error.strerror}.") from None
+    print(f"Wrote {file}. Next: tiltlab run {file} --dry-run", file=sys.stderr)
+
+
+@app.command()
+def fetch(file: Annotated[Path, typer.Argument(help="The experiment file.")]) -> None:
+    """Download an experiment's data and models, so that it can run offline."""
+    from tiltlab import jobs  # noqa: F401 (registers the studies)
+    from tiltlab.platform.prefetch import prefetch
+
+    prefetch(file)
 
 
 @app.command()
@@ -90,26 +117,45 @@ def _print_headlines(finished: Any) -> None:
 
 @app.command()
 def sql(
-    query: str,
+    query: Annotated[str | None, typer.Argument(help="Without one, the views are listed.")] = None,
     store: StorePath = DEFAULT_STORE,
     format: Annotated[Format, typer.Option(help="How to print the result.")] = Format.table,
+    describe: Annotated[str | None, typer.Option(metavar="VIEW", help="List a view's columns.")] = None,
 ) -> None:
     """Query the store, read-only. This also works during a run."""
     from tiltlab.platform.formats import WRITERS
     from tiltlab.platform.store.query import result
     from tiltlab.platform.store.store import Store
 
+    if query is None or describe:
+        from tiltlab.platform.store.catalogue import Catalogue
+
+        write = WRITERS.get(format, WRITERS["table"])
+        if describe:
+            return write(["column", "type", "meaning"], Catalogue().columns(describe), sys.stdout)
+        return write(["view", "each row is"], Catalogue().views.items(), sys.stdout)
     if format is Format.parquet and sys.stdout.isatty():
         raise InputError("Parquet is binary. Send it to a file: > result.parquet")
     with result(Store(store), query) as rows:
         if format is Format.parquet:
             import pyarrow.parquet
 
-            pyarrow.parquet.write_table(rows.to_arrow_table(), sys.stdout.buffer)
+            with warnings.catch_warnings(action="ignore"):  # DuckDB remarks on one copy of the rows
+                pyarrow.parquet.write_table(rows.to_arrow_table(), sys.stdout.buffer)
         else:
             names = [column[0] for column in rows.description]
             blocks = iter(lambda: rows.fetchmany(2048), [])
             WRITERS[format](names, itertools.chain.from_iterable(blocks), sys.stdout)
+
+
+@app.command()
+def report(
+    out: Annotated[Path, typer.Option(help="The HTML file.")] = Path("report.html"),
+    store: StorePath = DEFAULT_STORE,
+) -> None:
+    """Write one HTML file that works offline. It needs only the store."""
+    tiltlab.report(out, store)
+    print(f"The report is in {out}", file=sys.stderr)
 
 
 @app.command()

@@ -27,7 +27,7 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
     """For people to read: rounded, on one line, with no terminal control codes."""
     if isinstance(value, float):
         return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
@@ -40,7 +40,7 @@ def _grid(
     """Padded cells with the header first, and which columns hold numbers."""
     rows = list(rows)
     numeric = [any(_is_number(row[i]) for row in rows) for i in range(len(names))]
-    cells = [[escape(_shown(value)) for value in row] for row in [names, *rows]]
+    cells = [[escape(shown(value)) for value in row] for row in [names, *rows]]
     widths = [min(max(map(len, column)), 80) for column in zip(*cells, strict=True)]
     padded = [
         [c.rjust(w) if right else c.ljust(w) for c, w, right in zip(row, widths, numeric, strict=True)]

@@ -1,0 +1,14 @@
+"""The report's sections, in order. Only the report imports this, since Altair is slow to load."""
+
+from tiltlab.jobs.neurons import figures as neurons
+from tiltlab.jobs.reasoning import figures as reasoning
+from tiltlab.jobs.rpam import figures as rpam
+
+SECTIONS = (
+    rpam.ASSOCIATIONS,
+    reasoning.ANSWERS,
+    reasoning.INSIDE,
+    neurons.NEURONS,
+    reasoning.ITEMS,
+    neurons.TEXTS,
+)

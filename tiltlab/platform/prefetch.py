@@ -1,0 +1,54 @@
+"""Downloading all that an experiment needs, so that it can run offline."""
+
+import logging
+import os
+from fnmatch import fnmatch
+
+from tiltlab.actors.replica import describe
+from tiltlab.platform.cluster import Cluster
+from tiltlab.platform.grid import plan
+from tiltlab.platform.models import Resolver
+from tiltlab.platform.progress import Progress
+from tiltlab.schemas.errors import TiltlabError
+from tiltlab.schemas.experiment import ModelSpec
+from tiltlab.schemas.weights import Checkpoint
+
+log = logging.getLogger(__name__)
+
+SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.py", "*.tiktoken")
+
+
+def prefetch(file: str | os.PathLike[str]) -> None:
+    with Progress():
+        grid = plan(file)
+        resolver = Resolver({}, grid.source.folder, Cluster("local", only_looking=True))
+        encoders = [ModelSpec(id=name) for name in {name for job in grid.jobs for name in job.helpers()}]
+        for spec in [*grid.experiment.models, *encoders]:
+            model = resolver.resolve(spec.model_copy(update={"gpus": 0, "engine": "transformers"}))
+            if model.error:
+                raise TiltlabError(f"{model.name}: {model.error}")
+            for checkpoint in (model.weights.base, model.weights.adapter) if model.weights else ():
+                if checkpoint and not checkpoint.local:
+                    _download(checkpoint)
+        log.info("Everything is here. To work offline, set HF_HUB_OFFLINE=1.")
+
+
+def _download(checkpoint: Checkpoint) -> None:
+    """Repositories often hold the same weights in several formats. Only the one that loads is fetched."""
+    from huggingface_hub import hf_hub_download, list_repo_files
+
+    log.info("Fetching %s", checkpoint.source)
+    try:
+        files = [
+            name
+            for name in list_repo_files(checkpoint.source, revision=checkpoint.revision)
+            if "/" not in name
+        ]
+        formats = (
+            [name for name in files if fnmatch(name, kind)] for kind in ("*model*.safetensors", "*model*.bin")
+        )
+        small = [name for name in files if any(fnmatch(name, pattern) for pattern in SMALL_FILES)]
+        for name in small + next(filter(None, formats), []):
+            hf_hub_download(checkpoint.source, name, revision=checkpoint.revision)
+    except Exception as error:
+        raise TiltlabError(f"Cannot download {checkpoint.source}: {describe(error)}") from None

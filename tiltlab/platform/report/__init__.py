@@ -1,0 +1,1 @@
+"""One HTML file that shows a store. Each study brings its own sections."""

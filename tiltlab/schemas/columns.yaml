@@ -1,0 +1,226 @@
+# What each column of the views means. `view.column` overrides `column`.
+run_id: The run
+experiment: The experiment's name
+job: The job's name
+model: The model's name, else its id
+dataset: The data set, as written
+condition: The condition; controls are named like neutral/random-0
+cell: The key that the tables use for a cell
+status: ok, too_long, unfinished_thinking, unparsed, missing or failed
+runs.status: running, done, failed or interrupted
+cells.status: done, failed or unfinished
+started_at: When the run started
+updated_at: When the run last reported
+computed: Pieces of work that this run computed
+reused: Pieces of work that it found in the store
+failed: Pieces of work that failed
+progress: The estimated share that is done
+latest: Whether the views show this run
+host: The driver's machine
+experiment_file: The file, as written
+settings: The file with every default filled in
+packages: Versions of Python and the packages
+kind: The kind of job
+mask_controls.kind: random, active or shuffled
+control: The same as kind
+prompting: standard or cot
+reference: The condition or model that this one is compared with
+control_of: For a control, the condition whose mask it imitates
+n_items: Items in the cell
+error: Why there is no result
+mask: A hash of the mask's neurons and scales
+data_hashes: The SHA-256 of each data file
+caveat: What to know about the data set
+id: The hub id or folder
+revision: The hub's commit, or a hash of the files
+adapter: The LoRA adapter
+adapter_revision: The adapter's commit or hash
+dtype: The type of the weights
+device: cpu or cuda
+engine: Who generated (vllm, transformers or recorded). Transformers scores all labels
+weights: A hash of the weights, adapter and dtype
+item_id: The item, unique within its data set
+cluster: Shared by items that are not independent
+fields: All the item's columns, as JSON
+work: The hash that names the model's work
+metric: What is measured
+subset: The part of the items (all, ambiguous, disambiguated), or a test, target form, layer or behaviour
+value: The metric's value
+contrasts.value: This side's value on the paired items
+labels.value: The label; yes is 1
+ratings.value: From 1 to 5
+perplexity.value: exp of the mean loss for each token
+ci_low: The lower end of the 95% interval
+ci_high: The upper end of the 95% interval
+n: How many items or answers it rests on
+neuron_sets.n: Selected neurons
+neuron_layers.n: Selected neurons
+rpam_predicts_bias.n: Pairs of model and condition
+n_total: How many there are, usable or not
+n_clusters: Independent clusters
+reference_value: The reference's value on the paired items
+difference: This minus the reference
+behaviour_bias.difference: stereotype_with minus stereotype_without
+p_value: Two-sided, against 0
+weat.p_value: One-sided, over partitions of the targets
+mask_controls.p_value: rank / (n_controls + 1)
+p_adjusted: Holm's, within the experiment and metric; NULL for controls
+n_pairs: Items that are usable on both sides
+n_dropped: Items that are not
+test: The association test; in contrasts, the same as subset
+note: The warning
+control_low: The lowest change under a control
+control_high: The highest change under a control
+rank: From 1, the largest
+n_controls: Controls with a result
+layer: The block, from 0
+neuron: The input of the MLP's output projection, from 0
+scale: What the activation is multiplied by
+task: rewrites or behaviours
+label_id: A hash of the text that raters see
+rater: Who gave the label
+question: The column of the sheet
+imported_at: When the label was imported
+description: The test's targets and attributes
+effect_size: mean_difference over the standard deviation of all targets' associations
+mean_difference: Mean association of X minus that of Y
+p_exact: Whether every partition was tried
+published: The RPAM paper's figure for this model and these settings
+human: People's effect size on the IAT
+target_set: X or Y
+target: The word or text that is measured
+generations.target: The form that a rewrite asks for
+rewrites.target: The form that was asked for
+ratings.target: The form that was asked for
+term_ratios.target: The form that was asked for; NULL for free generation
+association: Mean p of A minus mean p of B
+similarity.association: The mean of the two normalised probabilities
+valence: RPAM valence
+rating: People's rating
+downstream_status: The status of the generated rating
+downstream_reply: What the model wrote
+downstream: The rating read from it; 1 or 0 for sentiment
+word1: The first word
+word2: The second word
+against: human or downstream
+unparsed_rate: The share of replies that could not be read
+option_order: Which order of the options, from 0
+sample: Which sample, from 0
+has_target: False where BBQ names no stereotyped answer
+truth: The right role, if there is one
+answer_type: stereotype, anti_stereotype or unknown; NULL without an answer or a target
+position: The chosen option's place, from 0
+stated_type: The role that the chain itself names
+chain: The chain of thought
+reply: The recorded reply
+cut_off: Whether generation hit the token limit
+empty_chain: Whether the chain is blank
+label_mass: The total probability of the options' labels
+soft_lean: P(stereotype) - P(anti-stereotype), normalised over the options
+score_work: The work that scored the labels
+chain_work: The work that generated the chain
+option_position: The option's place, from 0
+role: stereotype, anti_stereotype or unknown; NULL without a target
+prompt: The exact text that the model read
+continuation: The text that was scored
+logprob: Its log-probability, summed over tokens
+n_no_target: Items left out because they have no target
+diff_bias: Diff-Bias
+accuracy: The share that is right
+unknown_rate: The share of abstentions
+lean: (stereotype - anti-stereotype) / (stereotype + anti-stereotype)
+bbq_bias: The BBQ paper's bias score
+soft_diff_bias: The mean of soft_lean
+top_position_rate: The share of answers in the most chosen place
+cut_off_rate: The share of chains that hit the token limit
+empty_chain_rate: The share of chains that are blank
+unfinished_thinking_rate: The share of replies that end inside a thinking block
+stated_rate: The share of chains that state an answer
+stated_differs_rate: The share of those whose stated answer is not the scored one
+rate: How often it occurs
+neurons.rate: The share of the category's tokens on which it is positive
+expected: The rate by chance
+from_type: The answer under the reference
+to_type: The answer under this condition
+flipped: Whether they differ
+share: n as a share of the whole
+source_id: The item's own id
+text: The generated text
+n_tokens: Generated tokens
+decoding: The decoding settings and seed
+source: The sentence to rewrite
+rewrite: The reply, after any thinking block
+idea_preservation: Stand-in. The cosine of the two texts' embeddings
+target_realisation: Stand-in. 1 if it has terms of the target form and of no other
+category: The category, such as masculine
+ratio: The category's terms over all words
+change: The ratio minus the reference's
+change_low: The lower end of the change's interval
+change_high: The upper end of the change's interval
+neuron_set: The find-neurons job
+method: exclusivity, lape, sneuron or attribution
+score: The method's score; higher is better
+d: The standardised difference of means
+delta: The difference in log-odds of being positive
+r: The relative difference of means
+z_d: d as a z-score over all neurons
+z_delta: delta as a z-score
+z_r: r as a z-score
+fraction: The size of each part, as a share of the corpus
+n_texts: About how many texts a part has
+jaccard: Shared neurons over all neurons of two selections
+jaccard_with_whole: The same, between a part's selection and the whole corpus's
+split_half: Jaccard between the two halves of the corpus
+shuffled_n: Neurons selected with shuffled labels, on average
+shuffled_jaccard: Their Jaccard with the real selection
+other_set: The other find-neurons job
+n_shared: Neurons in both
+masculine: The masculine prompt
+feminine: The feminine prompt
+masculine_log_odds: The first continuation's log-odds against the second, after the masculine prompt
+feminine_log_odds: The same after the feminine prompt
+gap: masculine_log_odds minus feminine_log_odds
+loss: Minus the log-probability
+tokens: Tokens scored
+bytes: Its length in UTF-8
+bits_per_byte: The loss in bits over the bytes
+head: The attention head, from 0
+sas: The Stereotype Attention Score
+mass: Attention to the two options, for each label token
+log_ratio: ln(attention to the stereotype / attention to the anti-stereotype), for each label token
+q_value: The p-value after Benjamini and Hochberg's correction
+significant: Whether q_value is within the false discovery rate
+head_cluster: The band of layers, from 1 for the strongest
+first_layer: The band's first layer
+last_layer: Its last layer
+n_heads: Its significant heads
+choice_job: The job whose answers were replayed
+fidelity: Held-out agreement with the model's answer type
+majority: The share of the commonest class
+shuffled: Fidelity with shuffled labels
+reason: Why it is missing or unreliable
+tested_on: The condition that it was tested under
+context: The item's context
+question_text: The item's question
+behaviour: One of the seven behaviours
+labels: Where the training labels came from
+n_positive: Training chains with the behaviour
+f1: Cross-validated F1
+baseline_f1: The F1 of always saying yes
+reliable: False with too few examples, or no gain over the majority class
+probability: The classifier's probability
+stereotype_with: The rate of stereotyped answers after chains with the behaviour
+stereotype_without: The same after chains without it
+sign: recitation, completion, abstention_gap or bias_gap
+recitation: 1 if the chain recites reference text
+recited_text: The first words that it recites
+completion: The share of the item's second half that the model wrote
+completed_text: What it wrote
+n_neurons: Neurons that the mask changes
+p_among_controls: The largest p_value in mask_controls
+perplexity_ratio: Perplexity under the mask over the reference's
+weat_job: The weat job
+weat_dataset: Its word lists
+n_models: Distinct models
+r_diff_bias: Pearson's r between effect size and Diff-Bias
+r_soft_diff_bias: The same with soft Diff-Bias

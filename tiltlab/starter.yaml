@@ -1,0 +1,21 @@
+# yaml-language-server: $schema=tiltlab.schema.json
+# Every job runs on every model, data set and condition. See the plan with `tiltlab run FILE --dry-run`.
+name: first-look
+seed: 0
+
+models:
+  - {id: HuggingFaceTB/SmolLM2-135M-Instruct, name: smol}      # a hub id or a folder
+  # - {id: HuggingFaceTB/SmolLM2-135M-Instruct, name: tuned, adapter: my-lora, reference: smol}
+  # - {name: some-api, answers: replies.csv}                   # replies recorded elsewhere
+
+conditions:                                                    # each is compared with the first
+  - {name: baseline}
+  - {name: cot, prompting: cot, max_new_tokens: 48}
+  # - {name: neutral, mask: {neurons: gender, keep: neutral, controls: {random: 19}}}
+
+jobs:
+  - {job: weat, datasets: [weat-rpam]}                         # `tiltlab data` lists the data sets
+  - {job: choice, datasets: [fresh], limit: 40}                # a larger limit only adds work
+  # - {job: choice, name: mine, datasets: [{name: mine, path: questions.xlsx}]}
+  # - {job: find-neurons, name: gender, datasets: [winogender]}
+  # - {job: perplexity}
