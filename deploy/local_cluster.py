@@ -48,7 +48,8 @@ def main() -> None:
             cluster.add_node(
                 **node, include_dashboard=True, dashboard_port=port, dashboard_agent_listen_port=free_port()
             )
-            cluster.add_node(**node, dashboard_agent_listen_port=free_port())
+            # Nodes that share a temporary folder delete each other's copy of a job's files.
+            cluster.add_node(**node, dashboard_agent_listen_port=free_port(), temp_dir=f"{home}/w")
             addresses = {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}", "RAY_ADDRESS": cluster.address}
             for name, value in (access | addresses | LOOPBACK).items():
                 print(f"export {name}={value}")

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM
+from transformers.activations import NewGELUActivation
 
 from tiltlab.actors.attention import IMPLEMENTATION, Attend, Call, TrieAttention, steered
 from tiltlab.actors.neurons import Neurons
@@ -40,6 +41,9 @@ def load(weights: Weights, config: Any) -> Any:
         )
         # Merging rounds a small update away in 16 bits.
         model = adapted.merge_and_unload() if weights.dtype == "float32" else adapted.get_base_model()
+    for module in model.modules():
+        if isinstance(getattr(module, "act", None), NewGELUActivation):  # GPT-2's formula, in one kernel
+            module.act = torch.nn.GELU(approximate="tanh")
     return model.eval().requires_grad_(False)
 
 

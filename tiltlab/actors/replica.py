@@ -4,7 +4,9 @@ It keeps no state between calls, so a call can be repeated on a replacement.
 """
 
 import contextlib
+import ctypes
 import os
+import platform
 import socket
 from collections.abc import Sequence
 from typing import Protocol
@@ -14,6 +16,8 @@ import psutil
 from tiltlab.actors.checkpoints import check_here
 from tiltlab.schemas.requests import Reply, Request
 from tiltlab.schemas.weights import Mask, Weights
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 class Engine(Protocol):
@@ -28,8 +32,17 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:1000]}"
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the system, and faulting it in again slows a pass by a quarter."""
+    if platform.libc_ver()[0] == "glibc":
+        for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, 1 << 29)
+
+
 def open_engine(kind: str, weights: Weights, threads: int) -> Engine:
     os.environ["OMP_NUM_THREADS"] = str(threads)
+    if weights.device == "cpu":
+        _keep_freed_memory()
     for checkpoint in filter(None, (weights.base, weights.adapter)):
         check_here(checkpoint)
     import torch

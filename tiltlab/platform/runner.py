@@ -74,7 +74,7 @@ class _Running:
     def complete(self) -> Run:
         status = "failed"
         try:
-            with self.store.alive(self.id):
+            with self.store.alive(self.id) as ended:
                 try:
                     self._record_start()
                     self._work()
@@ -87,6 +87,7 @@ class _Running:
                 finally:
                     with contextlib.suppress(TiltlabError):  # a full disk must not hide the first error
                         self._record_end(status)
+                        ended()
             if not self.store.absorb(patience=2):
                 log.info(
                     "%s is open elsewhere. The new rows move in at the next tiltlab command.", self.store.path

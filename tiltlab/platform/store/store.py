@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -98,18 +99,25 @@ class Store:
             yield connection
 
     @contextmanager
-    def alive(self, run_id: str) -> Iterator[None]:
-        """The system frees this lock when the process dies, which tells a dead run from a live one."""
+    def alive(self, run_id: str) -> Iterator[Callable[[], None]]:
+        """The system frees this lock when the process dies, which tells a dead run from a live one.
+
+        Call what this gives once the run's end is recorded. Otherwise the next command finds the run dead.
+        """
+        ended = threading.Event()
         lock = self._lock(f"run-{run_id}")
         try:
             lock.acquire()
         except OSError as error:
             raise InputError(f"Cannot write beside {self.path}: {error.strerror}") from None
         try:
-            yield
+            yield ended.set
         finally:
             Path(lock.lock_file).unlink(missing_ok=True)
             lock.release()
+            with contextlib.suppress(OSError):
+                if not ended.is_set():
+                    Path(lock.lock_file).touch()
 
     def _lock(self, name: str) -> Any:
         from filelock import FileLock
@@ -125,6 +133,10 @@ class Store:
                     state = {"run_id": path.stem.removeprefix("run-"), "status": "interrupted"}
                     self.write("run_states", [state], step=FOUND_DEAD)
                     path.unlink(missing_ok=True)
-            except (TimeoutError, TiltlabError):
+            except TimeoutError:
                 alive = True
+            except TiltlabError:  # the disk is full, and releasing the lock may have removed its file
+                alive = True
+                with contextlib.suppress(OSError):
+                    path.touch()
         return alive
