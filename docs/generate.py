@@ -1,0 +1,91 @@
+"""Writes the two reference pages from the real schemas:  python docs/generate.py"""
+
+import io
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+import tiltlab.jobs  # noqa: F401 (registers the studies)
+from tiltlab.platform.formats import write_markdown
+from tiltlab.platform.job import JOBS
+from tiltlab.platform.store.catalogue import Catalogue
+from tiltlab.schemas import experiment
+
+CELL = ("run_id", "experiment", "job", "model", "dataset", "condition")
+GENERATED = "<!-- Written by docs/generate.py. -->"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    write_markdown(header, rows, text := io.StringIO())
+    return text.getvalue()
+
+
+def views() -> str:
+    catalogue = Catalogue()
+    pages = [
+        f"{GENERATED}\n# Views\n\nEach view shows every experiment's most recently started run. The same views in the "
+        f"schema `all_runs` show every run. The columns {', '.join(f'`{name}`' for name in CELL)} come first "
+        "where they apply, and are not repeated below. Rates are fractions.\n"
+    ]
+    for view, meaning in catalogue.views.items():
+        columns = [column for column in catalogue.columns(view) if column[0] not in CELL]
+        pages.append(f"## {view}\n\n{meaning}\n\n{table(['column', 'type', 'meaning'], columns)}")
+    return "\n".join(pages)
+
+
+def keys(title: str, model: type[BaseModel], *known: type[BaseModel]) -> str:
+    rows = []
+    for name, schema in model.model_json_schema()["properties"].items():
+        if not any(name in other.model_fields for other in known if issubclass(model, other)):
+            values = [value for option in schema.get("anyOf", [schema]) for value in option.get("enum", [])]
+            default = schema.get("default")
+            shown = "" if default in (None, "", [], {}) else json.dumps(default, ensure_ascii=False)
+            rows.append(
+                (name, shown, ". ".join(filter(None, [schema.get("description"), ", ".join(values)])))
+            )
+    groups = {
+        experiment.DecodingSettings: "decoding",
+        experiment.Wording: "wording",
+        experiment.TableOptions: "table",
+    }
+    shared = [
+        f"[{name}](#{name}-keys)"
+        for group, name in groups.items()
+        if issubclass(model, group) and group in known
+    ]
+    also = f"It takes the {' and '.join(shared)} keys{' too' * bool(rows)}.\n\n" * bool(shared)
+    return f"## {title}\n\n{also}{table(['key', 'default', 'meaning'], rows) if rows else 'It has no keys of its own.'}\n"
+
+
+def settings() -> str:
+    shared = (experiment.DecodingSettings, experiment.Wording, experiment.TableOptions)
+    parts = {
+        "The file": experiment.Experiment,
+        "A model": experiment.ModelSpec,
+        "A condition": experiment.Condition,
+        "A mask": experiment.MaskSpec,
+        "Controls": experiment.Controls,
+        "A data set": experiment.DatasetSpec,
+        "Every job": experiment.JobSettings,
+    }
+    pages = [f"{GENERATED}\n# Keys of an experiment file\n"]
+    pages += [keys(title, model, *shared) for title, model in parts.items()]
+    pages += [
+        keys(f"{name} keys", model)
+        for name, model in zip(("Decoding", "Wording", "Table"), shared, strict=True)
+    ]
+    built_in = {kind: job for kind, job in sorted(JOBS.items()) if job.__module__.startswith("tiltlab.jobs")}
+    pages += [
+        keys(f"Job: {kind}", job.Settings, experiment.JobSettings, *shared) for kind, job in built_in.items()
+    ]
+    return "\n".join(pages)
+
+
+PAGES = {"views.md": views, "keys.md": settings}
+
+if __name__ == "__main__":
+    for name, write in PAGES.items():
+        Path(__file__).with_name(name).write_text(write(), encoding="utf-8")
