@@ -47,7 +47,7 @@ def test_a_stopped_and_resubmitted_job_uses_both_nodes_and_equals_a_local_run(
     assert done.returncode == 0 and "Finished:" in done.stdout and "diff_bias" in done.stdout, done.stdout
     assert tiltlab.sql("FROM work_generations", store)["node"].nunique() == 2
     token = Path(two_nodes["RAY_AUTH_TOKEN_PATH"]).read_text()
-    assert token not in done.stdout and token not in tiltlab.sql("FROM runs", store).to_json()
+    assert token not in done.stdout and token not in tiltlab.sql("FROM runs", store).to_csv()
 
     local = store.with_name("local.duckdb")
     assert tiltlab.run(project / "experiment.yaml", local).status == "done"

@@ -30,6 +30,7 @@ def read(path, content=None, saved_as="utf-8", **options):
             "My words;\n\n" + GERMAN.replace("text;rating", " TEXT ;Rating").replace("true", ";\n\ntrue"),
             "utf-8",
         ),
+        ("```csv\n" + GERMAN.replace("au lait", "au\u00a0lait") + "```", "utf-8"),
         (GERMAN.replace("é", "e\u0301"), "utf-8"),
     ],
 )
@@ -63,6 +64,7 @@ def test_any_utf8_text_is_read_as_written(tmp_path_factory, words):
         ("text\nred, green\n", "row 2: it has 2 cells"),
         ('text,rating\n"open,1\nb,2\n', "row 2: a quotation mark"),
         ("id,text\n1,a\n1,b\n", "row 3: the id '1' is repeated from row 2"),
+        ("text,rating\na,1\nb,2\nTotal,3\n", "row 4: it is a row of totals"),
         ("text,Text\na,b\n", "more than one column"),
     ],
 )

@@ -21,6 +21,7 @@ from tiltlab.schemas.experiment import TableOptions
 log = logging.getLogger(__name__)
 
 HEADER_WITHIN = 30  # rows
+TOTALS = {"total", "totals", "sum", "mean", "average"}
 NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–"}
 
 
@@ -69,7 +70,7 @@ class Table:
 
     def numbers(self, column: str) -> pd.Series:
         """Reads decimal points, decimal commas and thousands separators. An empty cell is NaN."""
-        text = self.rows[column].str.replace("−", "-").str.replace("[\\s'’\u00a0\u202f]", "", regex=True)
+        text = self.rows[column].str.normalize("NFKC").str.replace("−", "-").str.replace("[\\s'’\u00a0\u202f]", "", regex=True)
         blank = text.str.casefold().isin(NO_NUMBER)
         readings = {}
         for point, thousands in (".,", ",."):
@@ -85,6 +86,9 @@ class Table:
             unsure = values.notna() & (values != other) & (text.str.contains(",") | (self.separator == ";"))
             advice = 'could have decimals or thousands; set `decimal: "."` or `decimal: ","`'
             self.flag(unsure & (unsure.cumsum() == 1), f"`{column}` is {{}}, which {advice}", column)
+        last, above = values.iloc[-1], values.iloc[:-1]
+        if self.rows.iloc[-1].astype(str).map(fold).isin(TOTALS).any() and np.isclose(last, [above.sum(), above.mean()], 1e-2).any():
+            self.flag(self.rows.index == self.rows.index[-1], "it is a row of totals; remove it")
         return values
 
     def dataset(self, ids: pd.Series | None = None, **columns: Any) -> Dataset:
@@ -210,8 +214,8 @@ def _body(
     for number, raw in sheet.rows():
         if number <= header_row:
             continue
-        cells = [c.strip() if c.isascii() else unicodedata.normalize("NFC", c).strip() for c in raw]
-        if not any(cells):
+        cells = [c.strip() if c.isascii() else unicodedata.normalize("NFC", c).replace("\u00a0", " ").strip() for c in raw]
+        if not any(cells) or cells == ["```"]:  # the second ends a table pasted from Markdown
             continue
         if any(cells[width:]):
             fix = f"; put quotation marks around text with {sheet.separator!r}" if sheet.separator else ""
