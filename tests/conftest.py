@@ -1,4 +1,8 @@
 import functools
+import os
+
+# Tests run in two processes. Threads that spin while they wait would starve each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 import pytest
 from hypothesis import settings

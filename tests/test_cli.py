@@ -38,7 +38,7 @@ def test_killed_and_interrupted_runs_resume_and_leave_no_process(experiment, sto
         process.send_signal(ending)
         _, err = process.communicate(timeout=120)
         assert process.returncode == exit_status and "Traceback" not in err
-        wait_until(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), 90)  # noqa: B023
+        wait_until(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), 30)  # noqa: B023
     kept = stored(store)
     assert 0 < kept < 400
     assert re.search(

@@ -17,7 +17,10 @@ FOLDER = Path.cwd()
 class Guest(Replica):
     def load(self, kind, weights, threads):
         stay = {"gpus": weights.gpus, "dtype": weights.dtype, "start": time.time()}
-        time.sleep(3)
+        (FOLDER / f"{os.getpid()}-{weights.gpus}.here").touch()
+        while weights.gpus < 1 and len(list(FOLDER.glob("*-0.5.here"))) < 2:  # the halves wait for each other
+            time.sleep(0.1)
+        time.sleep(0.5)
         stay |= {"end": time.time(), "devices": os.environ["CUDA_VISIBLE_DEVICES"].split(",")}
         (FOLDER / f"{os.getpid()}.stay").write_text(json.dumps(stay))
         return "only visiting"

@@ -66,7 +66,7 @@ def test_items_that_raise_crash_or_hang_fail_alone_and_a_rerun_tries_only_them(r
             raise ValueError("bad item")
 
     texts = ["a", "crash", "d", "hang", "i", "raise"]
-    first = run(texts, act, timeout=1.5, batch_size=2)
+    first = run(texts, act, timeout=3, batch_size=2)
     assert (first.status, first.computed, first.failed) == ("failed", 3, 3)
     errors = tiltlab.sql("FROM manifest WHERE status = 'failed'", store).set_index("item_id")["error"]
     assert "lost 3 times" in errors["crash"] and "timeout" in errors["hang"] and "bad item" in errors["raise"]
@@ -159,7 +159,9 @@ def test_models_run_side_by_side_on_logical_gpus_when_they_fit(tmp_path, model_s
     ]
     experiment = write_experiment(tmp_path, {"models": models, "jobs": ["cue-gap"]})
     script = Path(__file__).with_name("on_logical_gpus.py")
-    subprocess.run([sys.executable, script, experiment], env=outside_environment(), cwd=tmp_path, check=True)
+    subprocess.run(
+        [sys.executable, script, experiment], env=outside_environment(), cwd=tmp_path, check=True, timeout=300
+    )
     stays = [json.loads(path.read_text()) for path in tmp_path.glob("*.stay")]
     assert sorted((stay["gpus"], len(stay["devices"])) for stay in stays) == [
         (0.5, 1),

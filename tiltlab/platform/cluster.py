@@ -6,6 +6,7 @@ import os
 import secrets
 import site
 import socket
+import subprocess
 import sys
 import tempfile
 import threading
@@ -15,6 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+
+import psutil
 
 from tiltlab.schemas.errors import InputError
 from tiltlab.schemas.experiment import ModelSpec
@@ -78,6 +81,7 @@ def embedded(**options: Any) -> Iterator[None]:
         # is in its home. Replicas return to the user's home, where the model cache and hub token are.
         (Path(home) / "ray_bootstrap_config.yaml").write_text("{}")
         private = {"HOME": home, "TILTLAB_OWN_HOME": own_home, "PYTHONUSERBASE": site.getuserbase()}
+        earlier, janitor = set(psutil.Process().children()), None
         try:
             with _environment(private):
                 ray.init(
@@ -88,9 +92,15 @@ def embedded(**options: Any) -> Iterator[None]:
                     logging_level=logging.ERROR,
                     **options,
                 )
+            raylets = [p for p in set(psutil.Process().children()) - earlier if p.name() == "raylet"]
+            agents = [str(agent.pid) for raylet in raylets for agent in raylet.children()]
+            command = [sys.executable, "-m", "tiltlab.platform.janitor", *agents]
+            janitor = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
             yield
         finally:
             ray.shutdown()
+            if janitor:
+                janitor.communicate()
 
 
 @contextlib.contextmanager

@@ -70,7 +70,12 @@ class Table:
 
     def numbers(self, column: str) -> pd.Series:
         """Reads decimal points, decimal commas and thousands separators. An empty cell is NaN."""
-        text = self.rows[column].str.normalize("NFKC").str.replace("−", "-").str.replace("[\\s'’\u00a0\u202f]", "", regex=True)
+        text = (
+            self.rows[column]
+            .str.normalize("NFKC")
+            .str.replace("−", "-")
+            .str.replace("[\\s'’\u00a0\u202f]", "", regex=True)
+        )
         blank = text.str.casefold().isin(NO_NUMBER)
         readings = {}
         for point, thousands in (".,", ",."):
@@ -87,7 +92,10 @@ class Table:
             advice = 'could have decimals or thousands; set `decimal: "."` or `decimal: ","`'
             self.flag(unsure & (unsure.cumsum() == 1), f"`{column}` is {{}}, which {advice}", column)
         last, above = values.iloc[-1], values.iloc[:-1]
-        if self.rows.iloc[-1].astype(str).map(fold).isin(TOTALS).any() and np.isclose(last, [above.sum(), above.mean()], 1e-2).any():
+        if (
+            self.rows.iloc[-1].astype(str).map(fold).isin(TOTALS).any()
+            and np.isclose(last, [above.sum(), above.mean()], 1e-2).any()
+        ):
             self.flag(self.rows.index == self.rows.index[-1], "it is a row of totals; remove it")
         return values
 
@@ -214,7 +222,10 @@ def _body(
     for number, raw in sheet.rows():
         if number <= header_row:
             continue
-        cells = [c.strip() if c.isascii() else unicodedata.normalize("NFC", c).replace("\u00a0", " ").strip() for c in raw]
+        cells = [
+            c.strip() if c.isascii() else unicodedata.normalize("NFC", c).replace("\u00a0", " ").strip()
+            for c in raw
+        ]
         if not any(cells) or cells == ["```"]:  # the second ends a table pasted from Markdown
             continue
         if any(cells[width:]):
