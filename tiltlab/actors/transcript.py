@@ -55,12 +55,11 @@ class Transcript:
         return self.tokens.decode([*word, *ids]).removeprefix(self.tokens.decode(word))
 
     def _stop(self, text: str) -> int | None:
-        """Stop strings do not count inside a thinking block, nor in the blank space that follows one."""
+        """Stop strings do not count inside a thinking block, nor in the blank space before the reply."""
         start = thinking.reply_start(text, self.prompt)
         if start is None:
             return None
-        if start:
-            start = len(text) - len(text[start:].lstrip())
+        start = len(text) - len(text[start:].lstrip())
         return min(
             (found for stop in self.decoding.stop if (found := text.find(stop, start)) >= 0), default=None
         )

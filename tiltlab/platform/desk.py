@@ -75,6 +75,7 @@ class Desk:
             contrastive,
             first.verb,
             first.version,
+            *(weights.vllm_changes if weights and self.engine_for(first, mask) == "vllm" else ()),
         )
         return [digest(setting, request) for request in requests]
 

@@ -146,7 +146,7 @@ class Scheduler:
                     rows += estimates(sample)
                     if sample.warn_of_few_clusters and 0 < rows[-1]["n_clusters"] < FEW_CLUSTERS:
                         few = f"fewer than {FEW_CLUSTERS} independent clusters, so its intervals are rough"
-                        log.warning("%s on %s has %s.", cell.job.name, cell.dataset_name, few)
+                        log.warning("The data set %s has %s.", cell.dataset_name, few)
                 session.write("estimate_rows", rows)
         except Exception as error:
             self._blame(cell, error)

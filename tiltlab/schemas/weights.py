@@ -6,6 +6,15 @@ from typing import Any
 
 from tiltlab.schemas.naming import digest
 
+VLLM_CAPACITY = {
+    "enforce_eager",
+    "gpu_memory_utilization",
+    "kv_cache_memory_bytes",
+    "max_model_len",
+    "max_num_batched_tokens",
+    "max_num_seqs",
+}
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -40,6 +49,11 @@ class Weights:
         """Equal wherever the same weights would give the same scores, whatever their folder is called."""
         adapter = self.adapter and self.adapter.revision
         return digest(self.base.revision, adapter, self.dtype, self.max_context)
+
+    @property
+    def vllm_changes(self) -> list[tuple[str, Any]]:
+        """vLLM settings that may change the text, such as quantisation, and so belong in its name."""
+        return sorted((key, value) for key, value in self.vllm.items() if key not in VLLM_CAPACITY)
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,8 @@ class Choice(Job[ChoiceSettings]):
     def leaves_out(self, model: ModelSpec, condition: Condition) -> str | None:
         if model.answers is None:
             return None
+        if condition.mask:
+            return "recorded answers cannot be masked"
         if model.name not in self._recordings:
             self._recordings[model.name] = Recording(model, [c.name for c in self.experiment.conditions])
         return (
