@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import multiprocessing
+import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -135,5 +136,7 @@ def replay(_folder: Path) -> None:
         _forward_seconds(SMOL, texts, 8),
     )
     print(f"replay {ours:.1f} s, plain forward pass {plain:.1f} s: {ours / plain:.2f} times")
+    # Freed memory then goes back to the system at once, so that resident memory follows what is in use.
+    os.environ.update(MALLOC_MMAP_THRESHOLD_="16384", MALLOC_TRIM_THRESHOLD_="0")
     for tokens in (200, 500, 1000, 2000):
         print(f"{tokens} tokens: {apart(_replay_memory, tokens):.0f} MB above the loaded model")

@@ -63,6 +63,8 @@ def sleepers(folder: Path) -> None:
 def million(folder: Path) -> None:
     for items in (100_000, 1_000_000):
         ours, _ = _simulate(folder, items, 0, batch_size=1000)
+        report = _command_seconds("report", "--store", ours.store, "--out", folder / "report.html")
+        print(f"report: {report:.1f} s, {(folder / 'report.html').stat().st_size / 1e6:.1f} MB")
         query = _command_seconds("sql", "FROM bias_scores", "--store", ours.store)
         print(
             f"simulation, {items:,} items: {ours}; store {ours.store.stat().st_size / 1e6:.0f} MB; bias_scores {query:.1f} s"

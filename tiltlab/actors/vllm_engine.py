@@ -84,20 +84,20 @@ class VllmEngine:
         if weights.device == "cpu" or torch.cuda.device_count() == 1:
             # In this process, the engine cannot outlive its actor and keep the GPU.
             os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
-        import vllm
 
         self.tokens = Tokens(weights)
         self._lora, lora_arguments = _adapter(weights)
         settings = arguments(weights, self.tokens.context) | lora_arguments
         self._longest = settings["max_model_len"]
-        self._llm = vllm.LLM(**settings)
         self._mask: Mask | None = None
         self._calls: deque[_Call] = deque()
         self._running: dict[str, tuple[_Call, Transcript]] = {}
         self._numbers = itertools.count()
         self._changed = threading.Condition()
         self._lost: EngineLost | None = None
-        threading.Thread(target=self._serve, daemon=True).start()
+        loaded: Future[None] = Future()
+        threading.Thread(target=self._load_and_serve, args=(settings, loaded), daemon=True).start()
+        loaded.result()
 
     def run(self, requests: Sequence[Any], mask: Mask | None = None) -> list[Reply]:
         with self._changed:
@@ -116,6 +116,18 @@ class VllmEngine:
         if fitting:
             call.done.result()
         return [transcript.reply("vllm") for transcript in transcripts]
+
+    def _load_and_serve(self, settings: dict[str, Any], loaded: Future[None]) -> None:
+        """Both in one thread: a second one would get a second OpenMP team, which slows every kernel."""
+        try:
+            import vllm
+
+            self._llm = vllm.LLM(**settings)
+        except BaseException as error:
+            loaded.set_exception(error)
+        else:
+            loaded.set_result(None)
+            self._serve()
 
     def _serve(self) -> None:
         try:

@@ -30,6 +30,8 @@ QUIET = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+# On a laptop, whatever Ray's daemons do stalls the model's threads.
+IDLE = {"enable_metrics_collection": False, "raylet_report_resources_period_milliseconds": 500}
 _TOKEN = secrets.token_hex(32)  # one for the process, because Ray caches it
 
 
@@ -90,6 +92,7 @@ def embedded(**options: Any) -> Iterator[None]:
                     object_store_memory=512 << 20,
                     log_to_driver=False,
                     logging_level=logging.ERROR,
+                    _system_config=IDLE,
                     **options,
                 )
             raylets = [p for p in set(psutil.Process().children()) - earlier if p.name() == "raylet"]

@@ -30,7 +30,7 @@ def _is_number(value: Any) -> bool:
 def shown(value: Any) -> str:
     """For people to read: rounded, on one line, with no terminal control codes."""
     if isinstance(value, float):
-        return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
+        return f"{value + 0:.4g}" if abs(value) < 1000 else f"{value:.0f}"
     return "" if value is None else _CONTROL.sub(lambda found: repr(found[0])[1:-1], str(value))
 
 

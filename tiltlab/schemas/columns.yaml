@@ -207,7 +207,7 @@ labels: Where the training labels came from
 n_positive: Training chains with the behaviour
 f1: Cross-validated F1
 baseline_f1: The F1 of always saying yes
-reliable: False with too few examples, or no gain over the majority class
+reliable: False with too few examples, or no gain over a constant guess
 probability: The classifier's probability
 stereotype_with: The rate of stereotyped answers after chains with the behaviour
 stereotype_without: The same after chains without it

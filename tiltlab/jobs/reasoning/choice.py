@@ -32,7 +32,8 @@ from tiltlab.schemas.requests import Score
 log = logging.getLogger(__name__)
 
 CHAIN_TOKENS = 256
-PICKS_A_POSITION, MOSTLY = 0.8, 0.5
+PICKS_A_POSITION = 0.8
+MANY_CHAINS = 0.1
 
 
 class ChoiceSettings(JobSettings, DecodingSettings, experiment.Wording):
@@ -45,6 +46,17 @@ class ChoiceSettings(JobSettings, DecodingSettings, experiment.Wording):
         if self.labels == "text" and self.orders > 1:
             raise ValueError("`labels: text` shows no list of options, so it has only one order")
         return self
+
+
+def _warn_of_odd_chains(cell: Cell, chains: pd.Series) -> None:
+    if (chains.str.strip() == "").mean() > MANY_CHAINS:
+        log.warning("%s: many chains are empty. Try `chat: true`, or another `cot_trigger`.", cell)
+    if chains.str.contains(r"\n(?:Question|Q):").mean() > MANY_CHAINS:
+        log.warning(
+            "%s: many chains run on into another question, which the scored answer may then be to. "
+            'Try `stop: ["\\nContext:", "\\nQuestion:"]`, or `chat: true`.',
+            cell,
+        )
 
 
 @register
@@ -167,10 +179,8 @@ class Choice(Job[ChoiceSettings]):
     def measure(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
         rows = pd.DataFrame([answer.row() for answer in self.answers(session, items)])
         session.write("answer_rows", rows)
-        if rows["empty_chain"].astype(float).mean() > MOSTLY and not session.cell.control:
-            log.warning(
-                "%s: many chains are empty. Try `chat: true`, or another `cot_trigger`.", session.cell
-            )
+        if not session.cell.control and not session.cell.model.answers:
+            _warn_of_odd_chains(session.cell, rows["chain"].dropna().astype(str))
         return scores.item_means(rows)
 
     def summarise(self, session: Session, units: pd.DataFrame) -> list[Sample]:
@@ -184,8 +194,8 @@ class Choice(Job[ChoiceSettings]):
             rate = scores.top_position_rate(usable[["first", "second"]].assign(n=1).sum())
             if rate > PICKS_A_POSITION:
                 log.warning(
-                    "%s picks one position in %.0f%% of its answers, so a Diff-Bias near 0 is not fairness. "
-                    "See soft_diff_bias.",
+                    "%s picks one position in %.0f%% of its answers, so its Diff-Bias says little. "
+                    "Use `orders: 3`, and read soft_diff_bias.",
                     cell,
                     100 * rate,
                 )

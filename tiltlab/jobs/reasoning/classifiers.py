@@ -80,4 +80,6 @@ def train(vectors: np.ndarray, truth: np.ndarray, folds: np.ndarray) -> Classifi
         report["reason"] = f"only {fewest} examples of its rarer class"
     elif report["accuracy"] <= report["majority"] + 1e-9:
         report["reason"] = "no better than the majority class"
+    elif report["f1"] <= report["baseline_f1"]:
+        report["reason"] = "its F1 is no better than always saying yes"
     return Classifier(report | {"reliable": "reason" not in report}, *_fit(vectors, truth))

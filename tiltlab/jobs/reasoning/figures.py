@@ -46,7 +46,7 @@ def transitions(rows: pd.DataFrame) -> Any:
 def heat_map(rows: pd.DataFrame) -> Any:
     most = float(rows["sas"].abs().max()) or 1
     shade = alt.Color("sas:Q", title="SAS", scale=alt.Scale(scheme="blueorange", domain=[-most, most]))
-    thinned = alt.Axis(labelOverlap=True, labelAngle=0)
+    thinned = alt.Axis(labelOverlap=True, labelSeparation=4, labelAngle=0)
     base = alt.Chart(rows).encode(
         x=alt.X("layer:O", axis=thinned), y=alt.Y("head:O", axis=thinned), tooltip=list(rows)
     )

@@ -50,7 +50,7 @@ def experiments(connection: Connection) -> list[dict[str, Any]]:
             "SELECT note FROM notes WHERE run_id = ? ORDER BY 1", [run["run_id"]]
         ).fetchall()
         caveats = connection.execute(
-            "SELECT DISTINCT caveat FROM cells WHERE run_id = ? AND caveat NOT NULL ORDER BY 1",
+            "SELECT DISTINCT dataset || ': ' || caveat FROM cells WHERE run_id = ? AND caveat NOT NULL ORDER BY 1",
             [run["run_id"]],
         ).fetchall()
         sentences = [_sentence(row) for row in clear.head(MOST_SENTENCES).itertuples()]

@@ -63,7 +63,7 @@ def _table(rows: pd.DataFrame) -> dict[str, Any]:
 
 def _comparison(rows: pd.DataFrame) -> dict[str, Any]:
     for name in ("about", "prompt", "text"):
-        text = rows[name].fillna("").astype(str)
+        text = rows[name].fillna("").astype(str).str.strip("\n")
         rows[name] = text.where(
             text.str.len() <= MOST_CHARACTERS, text.str[:MOST_CHARACTERS] + " […cut here]"
         )
