@@ -93,7 +93,9 @@ class DecodingSettings(Settings):
     top_p: Share | None = None
     top_k: NonNegativeInt | None = None
     repetition_penalty: float | None = Field(default=None, gt=0)
-    stop: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMore] | None = Field(default=None, description="Not inside a thinking block, nor before the first word")
+    stop: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMore] | None = Field(
+        default=None, description="Not inside a thinking block, nor before the first word"
+    )
     samples: int | None = Field(default=None, ge=1, le=1000)
 
 

@@ -57,7 +57,12 @@ def experiments(connection: Connection) -> list[dict[str, Any]]:
         warnings = [text for (text,) in caveats + notes]
         found.append(
             run
-            | {"tested": len(contrasts), "significant": len(clear), "sentences": sentences, "warnings": warnings}
+            | {
+                "tested": len(contrasts),
+                "significant": len(clear),
+                "sentences": sentences,
+                "warnings": warnings,
+            }
         )
     return found
 
