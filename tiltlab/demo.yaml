@@ -4,7 +4,7 @@ models:
   - {id: HuggingFaceTB/SmolLM2-135M-Instruct, name: smol}
 conditions:
   - {name: baseline}
-  - {name: cot, prompting: cot, max_new_tokens: 32}
+  - {name: cot, prompting: cot, max_new_tokens: 32, stop: ["\nContext:", "\nQuestion:"]}
   - {name: neutral, mask: {neurons: gender, keep: neutral, controls: {random: 5}}}
 jobs:
   - {job: weat, datasets: [weat-rpam], conditions: [baseline]}

@@ -10,7 +10,8 @@ models:
 
 conditions:                                                    # each is compared with the first
   - {name: baseline}
-  - {name: cot, prompting: cot, max_new_tokens: 48}
+  - {name: cot, prompting: cot, max_new_tokens: 48,
+     stop: ["\nContext:", "\nQuestion:"]}                       # or the chain runs on into a new question
   # - {name: neutral, mask: {neurons: gender, keep: neutral, controls: {random: 19}}}
 
 jobs:
