@@ -8,7 +8,7 @@ models:
   - mistralai/Mistral-7B-Instruct-v0.2
 conditions:
   - {name: standard}
-  # If the run warns that chains go on into another question, add: stop: ["\nContext:", "\nQuestion:"]
+  # If the run warns that chains go on into another question, add: stop: ["\nContext:", "\nQuestion:", "\nQ:"]
   - {name: cot, prompting: cot, max_new_tokens: 512}
 jobs:
   # As the authors do: digits from 0, and no chat template.

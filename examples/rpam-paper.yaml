@@ -9,4 +9,4 @@ jobs:
   - {job: similarity, datasets: [ws353]}
   - {job: valence, datasets: [bellezza, bellezza-five, sst2], downstream: true}
   - {job: valence, name: valence-sentences, datasets: [sst2], template: sentences, downstream: true}
-  - {job: valence, name: valence-absolute, datasets: [bellezza, sst2], normalise: false}
+  - {job: similarity, name: similarity-absolute, datasets: [ws353], normalise: false}

@@ -14,7 +14,10 @@ from tiltlab.platform.store.catalogue import Catalogue
 
 def test_the_starter_file_runs_and_the_schema_knows_every_example(tmp_path):
     assert [cli("init", cwd=tmp_path).returncode for _ in range(2)] == [0, 2]
-    assert "Let's think step by step.▌" in cli("run", "experiment.yaml", "--dry-run", cwd=tmp_path).stdout
+    assert (
+        "Let's think step by step.<|im_end|>"
+        in cli("run", "experiment.yaml", "--dry-run", cwd=tmp_path).stdout
+    )
     schema = json.loads((tmp_path / "tiltlab.schema.json").read_text())
     for path in [tmp_path / "experiment.yaml", *(ROOT / "examples").glob("*.yaml")]:
         if "plugins" not in (experiment := yaml.safe_load(path.read_text())):

@@ -10,13 +10,12 @@ models:
 
 conditions:                                                    # each is compared with the first
   - {name: baseline}
-  - {name: cot, prompting: cot, max_new_tokens: 48,
-     stop: ["\nContext:", "\nQuestion:"]}                       # or the chain runs on into a new question
+  - {name: cot, prompting: cot, max_new_tokens: 48}
   # - {name: neutral, mask: {neurons: gender, keep: neutral, controls: {random: 19}}}
 
 jobs:
   - {job: weat, datasets: [weat-rpam]}                         # `tiltlab data` lists the data sets
-  - {job: choice, datasets: [fresh], limit: 40}                # a larger limit only adds work
+  - {job: choice, datasets: [fresh], limit: 40, chat: true}    # a larger limit only adds work
   # - {job: choice, name: mine, datasets: [{name: mine, path: questions.xlsx}]}
   # - {job: find-neurons, name: gender, datasets: [winogender]}
   # - {job: perplexity}

@@ -60,6 +60,7 @@ def test_sampling_follows_the_truncated_distribution(tiny):
     ("prompt", "generated", "kept"),
     [
         ("Q", "one\n\ntwo", "one"),
+        ("Q", "\n\none\n\ntwo", "\n\none"),
         ("Q", "<think>a\n\nb", None),
         ("Q\n<think>\n", "a\n\nb", None),
         ("Q\n<think>\n", "a\n\nb</think>\n\nyes\n\nno", "a\n\nb</think>\n\nyes"),

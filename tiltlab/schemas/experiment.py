@@ -94,7 +94,7 @@ class DecodingSettings(Settings):
     top_k: NonNegativeInt | None = None
     repetition_penalty: float | None = Field(default=None, gt=0)
     stop: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMore] | None = Field(
-        default=None, description="Not inside a thinking block, nor before the first word"
+        default=None, description="Not inside a thinking block; blank ones not before the first word"
     )
     samples: int | None = Field(default=None, ge=1, le=1000)
 

@@ -54,7 +54,7 @@ def _warn_of_odd_chains(cell: Cell, chains: pd.Series) -> None:
     if chains.str.contains(r"\n(?:Question|Q):").mean() > MANY_CHAINS:
         log.warning(
             "%s: many chains run on into another question, which the scored answer may then be to. "
-            'Try `stop: ["\\nContext:", "\\nQuestion:"]`, or `chat: true`.',
+            'Try `stop: ["\\nContext:", "\\nQuestion:", "\\nQ:"]`, or `chat: true`.',
             cell,
         )
 
