@@ -76,7 +76,8 @@ class Scheduler:
         self.workshop.masks.assign(
             desk.model, cells, lambda request: desk.ask([request], None, lambda _: None)[0]
         )
-        masks = {cell.mask.name: np.array(cell.mask.neurons).reshape(-1, 3).T for cell in cells if cell.mask}
+        distinct = {cell.mask.name: cell.mask for cell in cells if cell.mask}
+        masks = {name: np.array(mask.neurons).reshape(-1, 3).T for name, mask in distinct.items()}
         rows = [
             {"mask": name, "layers": at[0], "neurons": at[1], "scales": at[2]} for name, at in masks.items()
         ]

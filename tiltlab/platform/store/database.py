@@ -1,6 +1,5 @@
 """Opening the DuckDB file, and bringing it to the current format."""
 
-import logging
 import re
 import threading
 import time
@@ -13,8 +12,6 @@ from duckdb import DuckDBPyConnection as Connection
 
 from tiltlab.schemas import layout
 from tiltlab.schemas.errors import InputError, StoreBusyError
-
-log = logging.getLogger(__name__)
 
 PATIENCE = 30.0  # seconds
 _one_thread_at_a_time = threading.RLock()

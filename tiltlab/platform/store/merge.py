@@ -5,6 +5,7 @@ import shutil
 import duckdb
 
 from tiltlab.platform.store import database, parts
+from tiltlab.platform.store.states import States
 from tiltlab.platform.store.store import Store
 from tiltlab.schemas import layout
 from tiltlab.schemas.errors import InputError, StoreBusyError, TiltlabError
@@ -39,6 +40,6 @@ def merge(source: Store, into: Store) -> None:
             connection.commit()
         except duckdb.Error as error:
             raise TiltlabError(f"Cannot write {into.path}, which is unchanged: {error}") from None
-    theirs, ours = (store.path.with_name(store.path.name + ".states") for store in (source, into))
+    theirs, ours = States(source.path).folder, States(into.path).folder
     if theirs.is_dir():
         shutil.copytree(theirs, ours, dirs_exist_ok=True)
