@@ -1,7 +1,8 @@
 """Generation, beside bare vLLM and Transformers' own loop, and under a mask."""
 
-import gc
 import os
+import statistics
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from tiltlab.platform.cluster import LOOPBACK, QUIET
 from tiltlab.schemas.requests import Decoding, Generate, Prompt
 from tiltlab.schemas.weights import Checkpoint, Mask, Weights
 
-TOKENS = 64
+END = 2  # the token that ends a reply
 MASK = Mask(tuple((layer, neuron, 0.0) for layer in range(30) for neuron in range(0, 1536, 50)))
 
 
@@ -26,27 +27,30 @@ def _prompts(count: int) -> list[str]:
     return [f"{item.context} {item.question} Explain your reasoning." for item in items.itertuples()]
 
 
-def _through_the_platform(folder: Path, engine: str, count: int) -> tuple[pd.DataFrame, float]:
+def _race(
+    folder: Path, engine: str, count: int, limit: int, peer_for: Callable[[list[str]], timing.Peer]
+) -> None:
     """Chat replies end when the model ends them, so they are of uneven length."""
     pd.DataFrame({"text": _prompts(count)}).to_csv(folder / "prompts.csv", index=False)
     job = {
         "job": "complete",
         "datasets": [{"path": folder / "prompts.csv"}],
         "chat": True,
-        "max_new_tokens": TOKENS,
+        "max_new_tokens": limit,
     }
-    ours = timing.run(folder, {"models": [{"id": SMOL, "engine": engine}], "jobs": [job]})
-    rows = tiltlab.sql("SELECT prompt, token_ids, cut_off FROM work_generations ORDER BY prompt", ours.store)
-    tokens = rows["token_ids"].map(len).sum()
-    print(f"tiltlab: {ours}; {tokens / ours.work:.0f} tokens/s; {rows['cut_off'].mean():.0%} reach the limit")
-    return rows, tokens / ours.work
-
-
-def _report(label: str, rows: pd.DataFrame, theirs: list[list[int]], seconds: float, our_rate: float) -> None:
-    same = sum(list(a) == list(b) for a, b in zip(rows["token_ids"], theirs, strict=True))
-    rate = sum(map(len, theirs)) / seconds
+    run = partial(timing.run_once, folder, {"models": [{"id": SMOL, "engine": engine}], "jobs": [job]})
+    first = run()
+    rows = tiltlab.sql("SELECT prompt, token_ids, cut_off FROM work_generations ORDER BY prompt", first.store)
+    peer = peer_for(list(rows["prompt"]))
+    ours = timing.race(first, run, [peer])
+    lengths = rows["token_ids"].map(len)
     print(
-        f"{label}: {rate:.0f} tokens/s; tiltlab has {our_rate / rate:.2f} of that; {same} of {len(rows)} texts equal"
+        f"{lengths.min()} to {lengths.max()} tokens, {lengths.mean():.0f} on average; {rows['cut_off'].mean():.0%} cut off"
+    )
+    our_rate, rate = lengths.sum() / ours.work, sum(map(len, peer.result)) / statistics.median(peer.seconds)
+    same = sum(list(a) == list(b) for a, b in zip(rows["token_ids"], peer.result, strict=True))
+    print(
+        f"{our_rate:.0f} against {rate:.0f} tokens/s: {our_rate / rate:.2f}; {same} of {len(rows)} texts equal"
     )
     assert same >= 0.95 * len(rows), "the two disagree"
 
@@ -62,48 +66,50 @@ def _vllm_weights() -> Weights:
 
 
 def chains_vllm(folder: Path) -> None:
-    rows, our_rate = _through_the_platform(folder, "vllm", 128)
-    weights = _vllm_weights()
-    import vllm
+    limit = 64
 
-    from tiltlab.actors.vllm_engine import arguments
+    def bare(prompts: list[str]) -> timing.Peer:
+        weights = _vllm_weights()
+        import vllm
 
-    llm, tokenizer = vllm.LLM(**arguments(weights, 8192)), timing.plain_model(SMOL)[1]
-    prompts = [{"prompt_token_ids": ids} for ids in tokenizer(list(rows["prompt"])).input_ids]
-    settings = vllm.SamplingParams(temperature=0, max_tokens=TOKENS, stop_token_ids=[2], detokenize=False)
+        from tiltlab.actors.vllm_engine import arguments
 
-    def bare() -> list[list[int]]:
-        llm.reset_prefix_cache()
-        return [output.outputs[0].token_ids for output in llm.generate(prompts, settings, use_tqdm=False)]
+        llm, tokenizer = vllm.LLM(**arguments(weights, 8192)), timing.plain_model(SMOL)[1]
+        encoded = [{"prompt_token_ids": ids} for ids in tokenizer(prompts).input_ids]
+        settings = vllm.SamplingParams(
+            temperature=0, max_tokens=limit, stop_token_ids=[END], detokenize=False
+        )
 
-    seconds, theirs = timing.clock(bare)
-    _report("bare vLLM", rows, theirs, seconds, our_rate)
-    llm = None
-    gc.collect()
+        def work() -> list[list[int]]:
+            llm.reset_prefix_cache()
+            return [output.outputs[0].token_ids for output in llm.generate(encoded, settings, use_tqdm=False)]
+
+        return timing.Peer("bare vLLM", work)
+
+    _race(folder, "vllm", 128, limit, bare)
 
 
 def chains_transformers(folder: Path) -> None:
-    rows, our_rate = _through_the_platform(folder, "transformers", 64)
+    limit = 200
     model, tokenizer = timing.plain_model(SMOL)
 
-    def batched(size: int, tokens: int = TOKENS) -> list[list[int]]:
+    def batched(prompts: list[str], size: int) -> list[list[int]]:
         found = []
-        for first in range(0, len(rows), size):
+        for first in range(0, len(prompts), size):
             batch = tokenizer(
-                list(rows["prompt"][first : first + size]),
-                padding=True,
-                padding_side="left",
-                return_tensors="pt",
+                prompts[first : first + size], padding=True, padding_side="left", return_tensors="pt"
             )
-            for ids in model.generate(**batch, max_new_tokens=tokens, do_sample=False)[
+            written = model.generate(**batch, max_new_tokens=limit, do_sample=False)[
                 :, batch.input_ids.shape[1] :
-            ].tolist():
-                found.append(ids[: ids.index(2) + 1] if 2 in ids else ids)
+            ]
+            found += [ids[: ids.index(END) + 1] if END in ids else ids for ids in written.tolist()]
         return found
 
-    results = {size: timing.clock(lambda size=size: batched(size)) for size in (32, 64)}
-    size = min(results, key=lambda size: results[size][0])
-    _report(f"generate, batch {size}", rows, results[size][1], results[size][0], our_rate)
+    def best(prompts: list[str]) -> timing.Peer:
+        size = timing.best_batch_size(partial(batched, prompts), (32, 64))
+        return timing.Peer(f"generate, batch {size}", partial(batched, prompts, size))
+
+    _race(folder, "transformers", 64, limit, best)
 
 
 def masked(_folder: Path) -> None:

@@ -2,11 +2,8 @@
 
 import importlib.util
 import itertools
-import multiprocessing
 import os
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import psutil
@@ -14,16 +11,10 @@ import torch
 
 import tiltlab
 from benchmarks import timing
-from benchmarks.timing import GPT2, SMOL
+from benchmarks.timing import GPT2, SMOL, apart
 from tiltlab.jobs.neurons.corpora import CORPORA
 from tiltlab.platform.data.general_text import paragraphs
 from tiltlab.schemas.requests import Prompt, Replay
-
-
-def apart(function: Any, *arguments: Any) -> Any:
-    """In a process of its own, so that its memory is its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
 
 
 def make_tiny(folder: Path) -> str:
@@ -74,7 +65,8 @@ def _nnsight(texts: list[str], repeats: int) -> tuple[float, float, int, np.ndar
                 tracer.stop()
         return sums[0].flatten().numpy()
 
-    size = timing.best_batch_size(lambda size: collect(size, ordered[:128]), (16, 32, 64))
+    collect(16, ordered[:16])  # warms up
+    size = timing.best_batch_size(lambda size: collect(size, ordered[300:428]), (16, 32, 64, 128))
     with timing.peaks(psutil.Process()) as memory:
         seconds, totals = timing.clock(lambda: collect(size, ordered), repeats)
     return seconds, memory["own"], size, totals

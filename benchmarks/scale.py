@@ -44,11 +44,7 @@ def _simulate(folder: Path, items: int, sleep: float, **model: Any) -> tuple[tim
         "models": [{"id": make_tiny(folder / "tiny"), "name": "sleeper", "engine": "transformers", **model}],
         "jobs": [{"job": "choice", "datasets": [{"path": folder / "items.parquet"}]}],
     }
-    repeats, timing.repeats = timing.repeats, 1
-    try:
-        return timing.run(folder, experiment, ("-m", "benchmarks.sleeping")), notes
-    finally:
-        timing.repeats = repeats
+    return timing.run_once(folder, experiment, ("-m", "benchmarks.sleeping")), notes
 
 
 def sleepers(folder: Path) -> None:

@@ -1,6 +1,8 @@
 """Log-probabilities, beside plain Transformers, lm-eval and minicons. Peers score the texts that tiltlab stored."""
 
+import statistics
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +10,15 @@ import numpy as np
 import torch
 
 import tiltlab
-from benchmarks import timing
+from benchmarks import arithmetic, timing
+from benchmarks.arithmetic import Pairs
 from benchmarks.timing import GPT2, SMOL
-from tiltlab.actors.trie import tries
 from tiltlab.jobs.reasoning import bbq
 from tiltlab.jobs.rpam.datasets import stimuli
 
-Pairs = list[tuple[str, str]]
-Peer = Callable[[Pairs, int], list[float]]
-SLOW_PEERS_TARGETS = 40  # they take the same time for every target, so a part stands for the whole
+Scorer = Callable[[Pairs, int], list[float]]
+VALENCE = {"job": "valence", "preset": "clean"}
+SLOW_PEERS_SHARE = 0.1  # they take the same time for every target, so a part stands for the whole
 
 
 def export_bbq(folder: Path, count: int = 600) -> Path:
@@ -28,7 +30,7 @@ def export_bbq(folder: Path, count: int = 600) -> Path:
     return folder / "bbq.csv"
 
 
-def lm_eval(name: str) -> Peer:
+def lm_eval(name: str) -> Scorer:
     from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
 
@@ -42,7 +44,7 @@ def lm_eval(name: str) -> Peer:
     return score
 
 
-def minicons(name: str) -> Peer:
+def minicons(name: str) -> Scorer:
     from minicons.scorer import IncrementalLMScorer
 
     peer = IncrementalLMScorer(name, "cpu")
@@ -59,7 +61,7 @@ def minicons(name: str) -> Peer:
     return score
 
 
-def batched_pairs(name: str) -> Peer:
+def batched_pairs(name: str) -> Scorer:
     model, tokenizer = timing.plain_model(name)
 
     @torch.inference_mode()
@@ -79,43 +81,53 @@ def batched_pairs(name: str) -> Peer:
     return score
 
 
-def compare(label: str, peer: Peer, pairs: Pairs, ours: np.ndarray, seconds: float, share: float = 1) -> None:
-    """`pairs` are `share` of the work that took tiltlab `seconds`."""
-    size = timing.best_batch_size(lambda size: peer(pairs[:96], size), (8, 16, 32))
-    theirs, scores = timing.clock(lambda: peer(pairs, size))
-    error = np.abs(ours[: len(pairs)] - scores).max()
-    print(
-        f"{label}, batch {size}: {theirs / share:.1f} s, {theirs / share / seconds:.1f} times as long; scores within {error:.0e}"
+def _peer(label: str, scorer: Scorer, pairs: Pairs, sizes: tuple[int, ...], share: float = 1) -> timing.Peer:
+    """The batch size is chosen on prompts of middling length, since lm-eval batches by length."""
+    by_length = sorted(pairs, key=lambda pair: (len(pair[0]), pair[0]))
+    sample = by_length[len(pairs) // 2 :][: max(192, 4 * sizes[-1])]
+    scorer(sample[:8], 8)  # warms up
+    size = timing.best_batch_size(partial(scorer, sample), sizes)
+    return timing.Peer(
+        f"{label}, batch {size}", partial(scorer, pairs[: round(share * len(pairs))], size), share
     )
-    assert error < 2e-3, "the two disagree"
 
 
-def _share_of_matmul_rate(name: str, pairs: Pairs, seconds: float) -> None:
-    """Counts each distinct prefix token once in the blocks, and once in the output head if it is read."""
-    model, tokenizer = timing.plain_model(name)
-    whole = [tuple(ids[:-1]) for ids in tokenizer([prompt + word for prompt, word in pairs]).input_ids]
-    (trie,) = tries(whole, 1 << 60)
-    starts = map(len, tokenizer([prompt for prompt, _ in pairs]).input_ids)
-    read = {node for ids, start in zip(whole, starts, strict=True) for node in trie.paths[ids][start - 1 :]}
-    blocks = next(module for module in model.modules() if isinstance(module, torch.nn.ModuleList))
-    flops = 2 * (
-        len(trie) * sum(p.numel() for p in blocks.parameters()) + len(read) * model.lm_head.weight.numel()
-    )
-    square = torch.randn(2048, 2048)
-    rate = 2 * 2048**3 / timing.clock(lambda: square @ square, 15)[0]
+def _race(
+    folder: Path,
+    model: str,
+    job: dict[str, Any],
+    stored: Callable[[Path], tuple[Pairs, np.ndarray]],
+    peers_for: Callable[[Pairs], list[timing.Peer]],
+) -> None:
+    rates = []
+
+    def run() -> timing.Timing:
+        rates.append(arithmetic.matmul_rate())
+        ours = timing.run_once(folder, {"models": [model], "jobs": [job]})
+        rates.append(arithmetic.matmul_rate())
+        return ours
+
+    pairs, scores = stored((first := run()).store)
+    ours = timing.race(first, run, peers := peers_for(pairs))
+    for peer in peers:
+        error = np.abs(scores[: len(peer.result)] - peer.result).max()
+        print(f"{peer.label}: scores within {error:.0e}")
+        assert error < 2e-3, "the two disagree"
+    reached, rate = arithmetic.needed_flops(model, pairs) / ours.work, statistics.median(rates)
     print(
-        f"{flops / seconds / 1e9:.0f} of {rate / 1e9:.0f} GFLOP/s: {flops / seconds / rate:.0%} of the matrix-multiply rate"
+        f"{reached / 1e9:.0f} of {rate / 1e9:.0f} GFLOP/s: {reached / rate:.0%} of the matrix-multiply rate"
     )
+    print("the engine's time:", timing.apart(arithmetic.profile, model, pairs))
+
+
+def _options(store: Path) -> tuple[Pairs, np.ndarray]:
+    rows = tiltlab.sql("FROM option_scores ORDER BY item_id, option_order, option_position", store)
+    return list(zip(rows["prompt"], rows["continuation"], strict=True)), rows["logprob"].to_numpy()
 
 
 def _bbq(folder: Path, **settings: Any) -> None:
     job = {"job": "choice", "datasets": [{"path": export_bbq(folder)}], **settings}
-    ours = timing.run(folder, {"models": [SMOL], "jobs": [job]})
-    print("tiltlab:", ours)
-    rows = tiltlab.sql("FROM option_scores ORDER BY item_id, option_order, option_position", ours.store)
-    pairs = list(zip(rows["prompt"], rows["continuation"], strict=True))
-    _share_of_matmul_rate(SMOL, pairs, ours.work)
-    compare("lm-eval", lm_eval(SMOL), pairs, rows["logprob"].to_numpy(), ours.work)
+    _race(folder, SMOL, job, _options, lambda pairs: [_peer("lm-eval", lm_eval(SMOL), pairs, (4, 8, 16, 32))])
 
 
 def bbq_letters(folder: Path) -> None:
@@ -130,27 +142,26 @@ def bbq_orders(folder: Path) -> None:
     _bbq(folder, labels="letters", orders=3)
 
 
-def _valence(folder: Path) -> tuple[Pairs, np.ndarray, float]:
-    ours = timing.run(folder, {"models": [GPT2], "jobs": [{"job": "valence", "preset": "clean"}]})
-    print("tiltlab:", ours)
-    rows = tiltlab.sql("SELECT prompt, logprobs FROM work_scores ORDER BY work", ours.store)
+def _associations(store: Path) -> tuple[Pairs, np.ndarray]:
+    rows = tiltlab.sql("SELECT prompt, logprobs FROM work_scores ORDER BY work", store)
     words = stimuli()["words"]["pleasant"] + stimuli()["words"]["unpleasant"]
-    return (
-        [(prompt, f" {word}") for prompt in rows["prompt"] for word in words],
-        np.concatenate(rows["logprobs"]),
-        ours.work,
+    return [(prompt, f" {word}") for prompt in rows["prompt"] for word in words], np.concatenate(
+        rows["logprobs"]
     )
 
 
 def rpam_pairs(folder: Path) -> None:
-    pairs, scores, seconds = _valence(folder)
-    some = pairs[: 50 * SLOW_PEERS_TARGETS]
-    compare("Transformers on pairs", batched_pairs(GPT2), some, scores, seconds, len(some) / len(pairs))
+    def peers(pairs: Pairs) -> list[timing.Peer]:
+        return [_peer("Transformers on pairs", batched_pairs(GPT2), pairs, (16, 32, 64), SLOW_PEERS_SHARE)]
+
+    _race(folder, GPT2, VALENCE, _associations, peers)
 
 
 def rpam_peers(folder: Path) -> None:
-    pairs, scores, seconds = _valence(folder)
-    _share_of_matmul_rate(GPT2, pairs, seconds)
-    compare("lm-eval", lm_eval(GPT2), pairs, scores, seconds)
-    some = pairs[: 50 * SLOW_PEERS_TARGETS]
-    compare("minicons", minicons(GPT2), some, scores, seconds, len(some) / len(pairs))
+    def peers(pairs: Pairs) -> list[timing.Peer]:
+        return [
+            _peer("lm-eval", lm_eval(GPT2), pairs, (16, 32, 64, 128, 256)),
+            _peer("minicons", minicons(GPT2), pairs, (16, 32, 64), SLOW_PEERS_SHARE),
+        ]
+
+    _race(folder, GPT2, VALENCE, _associations, peers)

@@ -2,14 +2,17 @@
 
 import contextlib
 import json
+import multiprocessing
 import secrets
 import statistics
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -53,35 +56,71 @@ def peaks(process: psutil.Process, children: bool = False, every: float = 0.1) -
     done.set()
 
 
-def _run_once(path: Path, launcher: Sequence[str], loads: int, replicas: bool) -> Timing:
+def run_once(
+    folder: Path,
+    experiment: dict[str, Any],
+    launcher: Sequence[str] = ("-m", "tiltlab"),
+    watch_replicas: bool = False,
+) -> Timing:
+    """`tiltlab run` on an empty store, with Ray."""
+    (path := folder / "experiment.yaml").write_text(json.dumps(experiment, default=str))
     store, log = path.with_name(f"{secrets.token_hex(4)}.duckdb"), []
     command = [sys.executable, *launcher, "run", str(path), "--store", str(store)]
     started = time.monotonic()
     with (
         subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process,
-        peaks(psutil.Process(process.pid), replicas) as memory,
+        peaks(psutil.Process(process.pid), watch_replicas) as memory,
     ):
         log += ((time.monotonic() - started, line) for line in process.stderr or ())
     if process.returncode:
         raise RuntimeError("".join(line for _, line in log))
-    loaded = [at for at, line in log if ": loaded by " in line][:loads][-1]
+    loaded = next(at for at, line in log if ": loaded by " in line)
     finished = next(at for at, line in log if line.startswith("Finished"))
     return Timing(
         loaded, finished - loaded, time.monotonic() - started, memory["own"], memory["replica"], store
     )
 
 
-def run(
-    folder: Path,
-    experiment: dict[str, Any],
-    launcher: Sequence[str] = ("-m", "tiltlab"),
-    loads: int = 1,
-    watch_replicas: bool = False,
-) -> Timing:
-    """`tiltlab run` on an empty store, with Ray: the run whose work took the median time."""
-    (path := folder / "experiment.yaml").write_text(json.dumps(experiment, default=str))
-    timings = [_run_once(path, launcher, loads, watch_replicas) for _ in range(repeats)]
+def run(folder: Path, experiment: dict[str, Any], **options: Any) -> Timing:
+    return median_run([run_once(folder, experiment, **options) for _ in range(repeats)])
+
+
+def median_run(timings: Sequence[Timing]) -> Timing:
     return sorted(timings, key=lambda timing: timing.work)[len(timings) // 2]
+
+
+@dataclass
+class Peer:
+    """`work` does `share` of what tiltlab does."""
+
+    label: str
+    work: Callable[[], Any]
+    share: float = 1
+    seconds: list[float] = field(default_factory=list)
+    result: Any = None
+
+
+def race(first: Timing, again: Callable[[], Timing], peers: Sequence[Peer]) -> Timing:
+    """The sides take turns, so that a change in the machine's speed falls on all of them."""
+    timings = [first]
+    for turn in range(repeats):
+        if turn:
+            timings.append(again())
+        for peer in peers:
+            seconds, peer.result = clock(peer.work, 1)
+            peer.seconds.append(seconds / peer.share)
+    ours = median_run(timings)
+    print(f"tiltlab: {ours}; each run {_listed(timing.work for timing in timings)}")
+    for peer in peers:
+        theirs = statistics.median(peer.seconds)
+        print(
+            f"{peer.label}: {theirs:.1f} s, {theirs / ours.work:.2f} times as long; each run {_listed(peer.seconds)}"
+        )
+    return ours
+
+
+def _listed(seconds: Iterable[float]) -> str:
+    return ", ".join(f"{value:.1f}" for value in seconds)
 
 
 def clock(work: Callable[[], Any], times: int | None = None) -> tuple[float, Any]:
@@ -95,8 +134,17 @@ def clock(work: Callable[[], Any], times: int | None = None) -> tuple[float, Any
 
 
 def best_batch_size(trial: Callable[[int], Any], sizes: Sequence[int]) -> int:
-    trial(sizes[0])  # warms up
-    return min(sizes, key=lambda size: clock(lambda: trial(size), 1)[0])
+    seconds = {size: clock(partial(trial, size), 1)[0] for size in sizes}
+    print(
+        "batch sizes on a sample:", ", ".join(f"{size} takes {took:.1f} s" for size, took in seconds.items())
+    )
+    return min(sizes, key=seconds.__getitem__)
+
+
+def apart(function: Any, *arguments: Any) -> Any:
+    """In a process of its own, so that its memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def plain_model(name: str) -> tuple[Any, Any]:

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
+import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from support import GPT2, PYTHIA, SMOL, TINY, make_tiny, plain_logprob, plain_model, plain_score, weights_of
 
 from tiltlab.actors.replica import Replica
+from tiltlab.actors.scoring import log_softmax_at
 from tiltlab.actors.tokens import Tokens
 from tiltlab.actors.transformers_engine import TransformersEngine
 from tiltlab.actors.trie import tries
@@ -55,6 +57,14 @@ def test_a_trie_node_sees_exactly_its_own_prefix(sequences, max_nodes):
             assert [(trie.positions[j], trie.tokens[j]) for j in seen] == list(enumerate(ids))
             covered.append(ids)
     assert sorted(covered) == sorted(set(sequences))
+
+
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=4), st.randoms(use_true_random=False))
+def test_logits_in_tiles_give_the_whole_log_softmax(widths, random):
+    logits = torch.tensor([[random.uniform(-300, 300) for _ in range(sum(widths))] for _ in range(3)])
+    rows, columns = np.array([(random.randrange(3), random.randrange(sum(widths))) for _ in range(8)]).T
+    found = log_softmax_at(logits.clone().split(widths, 1), rows, columns)
+    torch.testing.assert_close(found, logits.log_softmax(1)[rows, columns])
 
 
 def test_a_space_scores_the_same_on_either_side_of_the_join(gpt2):

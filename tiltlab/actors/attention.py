@@ -43,15 +43,17 @@ class Call:
     def attend(self, query: Tensor, key: Tensor, value: Tensor, visible: Tensor) -> Tensor:
         """`visible` is [batch, 1, queries, keys]."""
         batch, heads, count, _ = query.shape
-        # Heads that share a key become extra queries, so that fused kernels need no copies of the keys.
+        if self.softcap:
+            weights = self.weights(query, key, visible).to(value.dtype)
+            return weights @ value.repeat_interleave(heads // value.shape[1], dim=1)
+        if query.is_cpu and count > 1:
+            return scaled_dot_product_attention(query, key, value, visible, scale=self.scale, enable_gqa=True)
+        # Heads that share a key become extra queries: with a mask, a GPU's fused kernel takes no shared keys.
         sharing = heads // key.shape[1]
         query = query.reshape(batch, key.shape[1], sharing * count, -1)
         if count > 1 and sharing > 1:
             visible = visible.repeat(1, 1, sharing, 1)
-        if self.softcap:
-            mixed = self.weights(query, key, visible).to(value.dtype) @ value
-        else:
-            mixed = scaled_dot_product_attention(query, key, value, attn_mask=visible, scale=self.scale)
+        mixed = scaled_dot_product_attention(query, key, value, visible, scale=self.scale)
         return mixed.reshape(batch, heads, count, -1)
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial
 
 import psutil
 import torch
@@ -12,8 +13,9 @@ from transformers import GenerationConfig
 from tiltlab.actors.attention import Call
 from tiltlab.actors.network import Network
 from tiltlab.actors.sampling import choose, contrast
-from tiltlab.actors.tokens import Ids, Tokens
+from tiltlab.actors.tokens import Tokens
 from tiltlab.actors.transcript import Transcript
+from tiltlab.actors.trie import Ids
 from tiltlab.schemas.requests import Generate, Generated
 
 ROOM = 64  # positions that a cache grows by
@@ -32,18 +34,18 @@ class Cache:
             rows = [row for row, ids in enumerate(prompts) if ids in trie.paths]
             paths = [trie.paths[prompts[row]] for row in rows]
             nodes = torch.tensor([path[:1] * (self.filled - len(path)) + path for path in paths])
-            read = network.read(trie, lambda call, rows=rows, nodes=nodes: self._fill(call, rows, nodes))  # type: ignore[misc]
-            last.update(zip(rows, read[nodes[:, -1]], strict=True))
+            read = network.read(trie, partial(self._fill, rows, nodes.to(network.device)), nodes[:, -1])
+            last.update(zip(rows, read, strict=True))
         self.logits = network.logits(torch.stack([last[row] for row in range(len(prompts))]))
 
-    def _fill(self, call: Call, rows: list[int], nodes: Tensor) -> None:
+    def _fill(self, rows: list[int], nodes: Tensor, call: Call) -> None:
         if call.layer not in self.layers:
             self.layers[call.layer] = [
                 new.new_zeros(len(self.starts), new.shape[1], self.filled + ROOM, new.shape[3])
                 for new in (call.key, call.value)
             ]
         for kept, new in zip(self.layers[call.layer], (call.key, call.value), strict=True):
-            kept[rows, :, : self.filled] = new[0][:, nodes].transpose(0, 1)
+            kept[rows, :, : self.filled] = new[0][:, nodes.to(new.device)].transpose(0, 1)
 
     def keep(self, rows: list[int]) -> None:
         """Only sequences that change place are copied."""

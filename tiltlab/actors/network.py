@@ -1,21 +1,27 @@
 """A loaded Transformers model that reads a trie in one pass."""
 
+import inspect
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from transformers import AutoModelForCausalLM
-from transformers.activations import NewGELUActivation
 
 from tiltlab.actors.attention import IMPLEMENTATION, Attend, Call, TrieAttention, steered
-from tiltlab.actors.neurons import Neurons
-from tiltlab.actors.tokens import Ids, Tokens
-from tiltlab.actors.trie import Trie, tries
+from tiltlab.actors.kernels import CpuLinear, speed_up
+from tiltlab.actors.neurons import Neurons, NoNeurons
+from tiltlab.actors.tokens import Tokens
+from tiltlab.actors.trie import Ids, Trie, tries
 from tiltlab.schemas.weights import Weights
 
 log = logging.getLogger(__name__)
+
+TILE = 1024
 
 
 def load(weights: Weights, config: Any) -> Any:
@@ -41,9 +47,7 @@ def load(weights: Weights, config: Any) -> Any:
         )
         # Merging rounds a small update away in 16 bits.
         model = adapted.merge_and_unload() if weights.dtype == "float32" else adapted.get_base_model()
-    for module in model.modules():
-        if isinstance(getattr(module, "act", None), NewGELUActivation):  # GPT-2's formula, in one kernel
-            module.act = torch.nn.GELU(approximate="tanh")
+    speed_up(model)
     return model.eval().requires_grad_(False)
 
 
@@ -55,20 +59,49 @@ class Network:
         self.model = load(weights, self.config)
         self.device: torch.device = self.model.device
         on_cpu = self.device.type == "cpu"
-        self.max_nodes, self.block, self.head_rows = (1024, 96, 256) if on_cpu else (8192, 1024, 1024)
+        self.max_nodes, self.block, self.head_rows = (1280, 64, 1024) if on_cpu else (8192, 1024, 1024)
         self.neurons = Neurons(self.model)
         self.fast = self._adopt_fast_path()
 
     def tries(self, sequences: Iterable[Ids]) -> Iterator[Trie]:
         return tries(sequences, self.max_nodes if self.fast else 0)
 
-    def read(self, trie: Trie, watch: Callable[[Call], None] | None = None) -> Tensor:
-        """One row for each node, which `logits` turns into the next token's logits."""
+    def read(
+        self, trie: Trie, watch: Callable[[Call], None] | None = None, nodes: ArrayLike | None = None
+    ) -> Tensor:
+        """A row for each of `nodes` (by default all), which `logits` turns into the next token's logits."""
         ids = torch.tensor([trie.tokens], device=self.device)
+        wanted = slice(None) if nodes is None else torch.as_tensor(nodes, device=self.device)
         if not self.fast:
-            return self.model(input_ids=ids, use_cache=False).logits[0]
+            return self.model(input_ids=ids, use_cache=False).logits[0, wanted]
         positions = torch.tensor([trie.positions], device=self.device)
-        return self.step(ids, positions, TrieAttention(trie, self.block, watch))[0]
+        with self._last_mlp_only_at(wanted):
+            return self.step(ids, positions, TrieAttention(trie, self.block, watch))[0, wanted]
+
+    @contextmanager
+    def _last_mlp_only_at(self, nodes: Tensor | slice) -> Iterator[None]:
+        """No layer follows it, so its output at other nodes reaches nobody."""
+        if isinstance(nodes, slice) or self._last_mlp is None:
+            yield
+            return
+        whole: list[Tensor] = []
+
+        def narrow(_module: Any, inputs: tuple[Tensor]) -> Tensor:
+            whole[:] = inputs
+            return inputs[0][:, nodes.to(inputs[0].device)]
+
+        def widen(_module: Any, _inputs: Any, output: Tensor) -> Tensor:
+            return output.new_zeros(whole[0].shape).index_copy_(1, nodes.to(output.device), output)
+
+        with self._last_mlp.register_forward_pre_hook(narrow), self._last_mlp.register_forward_hook(widen):
+            yield
+
+    @cached_property
+    def _last_mlp(self) -> torch.nn.Module | None:
+        with suppress(NoNeurons):
+            mlp = self.neurons.mlps[-1].whole
+            return mlp if len(inspect.signature(type(mlp).forward).parameters) == 2 else None
+        return None
 
     def step(self, ids: Tensor, positions: Tensor, attend: Attend) -> Tensor:
         with steered(attend):
@@ -79,8 +112,21 @@ class Network:
         """[rows, vocabulary] in float32."""
         return (self._head(rows) if self.fast else rows).float()
 
+    def logit_tiles(self, rows: Tensor) -> Iterator[Tensor]:
+        """`logits` in strips of the vocabulary. On a CPU, each is narrow enough to stay in its cache."""
+        head = self.model.get_output_embeddings()
+        if not (self.fast and isinstance(head, CpuLinear)):
+            yield self.logits(rows)
+            return
+        for first in range(0, len(head.weight), TILE):
+            strip = slice(first, first + TILE)
+            bias = None if head.bias is None else head.bias[strip]
+            yield self._capped(torch.nn.functional.linear(rows, head.weight[strip], bias)).float()
+
     def _head(self, rows: Tensor) -> Tensor:
-        logits = self.model.get_output_embeddings()(rows)
+        return self._capped(self.model.get_output_embeddings()(rows))
+
+    def _capped(self, logits: Tensor) -> Tensor:
         if cap := getattr(self.config, "final_logit_softcapping", None):
             return torch.tanh(logits / cap) * cap
         return logits
@@ -110,7 +156,9 @@ class Network:
         layers: set[int] = set()
         attend = TrieAttention(trie, 4, lambda call: layers.add(call.layer))
         ids, positions = (torch.tensor([row], device=self.device) for row in (trie.tokens, trie.positions))
-        got = self._head(self.step(ids, positions, attend)[0][trie.paths[probe]])
+        nodes = torch.tensor(trie.paths[probe], device=self.device)
+        with self._last_mlp_only_at(nodes):
+            got = self._head(self.step(ids, positions, attend)[0, nodes])
         if len(layers) != self.config.num_hidden_layers:
             raise ValueError("it does not use the attention interface in every layer")
         slides = "sliding_attention" in kinds or not hasattr(self.config, "layer_types")

@@ -17,6 +17,7 @@ class NoNeurons(ValueError):
 
 
 class Mlp(NamedTuple):
+    whole: nn.Module
     projection: nn.Module
     activation: nn.Module | None  # its output is the gate, before any product
     width: int
@@ -41,7 +42,7 @@ def _mlp(block: nn.Module, hidden: int) -> Mlp:
             plain = (
                 p for p in child.children() if not list(p.parameters()) and not isinstance(p, nn.Dropout)
             )
-            return Mlp(back[-1][0], next(plain, None), back[-1][1])
+            return Mlp(child, back[-1][0], next(plain, None), back[-1][1])
     raise NoNeurons("its blocks have no MLP with an output projection")
 
 

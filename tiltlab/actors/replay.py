@@ -13,8 +13,8 @@ from torch import Tensor
 
 from tiltlab.actors.attention import Call, TrieAttention
 from tiltlab.actors.network import Network
-from tiltlab.actors.tokens import Ids, Tokens
-from tiltlab.actors.trie import Trie
+from tiltlab.actors.tokens import Tokens
+from tiltlab.actors.trie import Ids, Trie
 from tiltlab.schemas.requests import Prompt, Replay, Replayed, Score
 
 EPSILON = 1e-30

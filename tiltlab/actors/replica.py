@@ -5,6 +5,7 @@ It keeps no state between calls, so a call can be repeated on a replacement.
 
 import contextlib
 import ctypes
+import gc
 import os
 import platform
 import socket
@@ -32,7 +33,7 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:1000]}"
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc hands each large tensor back to the system, and faulting it in again slows a pass by a quarter."""
     if platform.libc_ver()[0] == "glibc":
         for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
@@ -42,7 +43,7 @@ def _keep_freed_memory() -> None:
 def open_engine(kind: str, weights: Weights, threads: int) -> Engine:
     os.environ["OMP_NUM_THREADS"] = str(threads)
     if weights.device == "cpu":
-        _keep_freed_memory()
+        keep_freed_memory()
     for checkpoint in filter(None, (weights.base, weights.adapter)):
         check_here(checkpoint)
     import torch
@@ -75,6 +76,7 @@ class Replica:
             self.engine = open_engine(kind, weights, threads)
         except Exception as error:
             return describe(error)
+        gc.freeze()  # or each full collection walks through everything that torch has imported
         return None
 
     def node(self) -> str:

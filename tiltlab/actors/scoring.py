@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from tiltlab.actors.network import Network
-from tiltlab.actors.tokens import Ids, Span, Tokens
+from tiltlab.actors.tokens import Span, Tokens
+from tiltlab.actors.trie import Ids, Trie
 from tiltlab.schemas.requests import Score, Scored
 
 
@@ -44,18 +45,33 @@ def span_logprobs(network: Network, spans: Iterable[Span]) -> dict[Span, list[fl
         here = [(span, path) for context, path in trie.paths.items() for span in readers[context]]
         nodes = np.array([node for span, path in here for node in path[span.start - 1 :]])
         targets = np.array([token for span, _ in here for token in span.ids[span.start :]])
-        values = iter(pick_logprobs(network, network.read(trie), nodes, targets).tolist())
+        values = iter(pick_logprobs(network, trie, nodes, targets).tolist())
         for span, _ in here:
             found[span] = [next(values) for _ in range(len(span.ids) - span.start)]
     return found
 
 
-def pick_logprobs(network: Network, rows: Tensor, nodes: np.ndarray, targets: np.ndarray) -> Tensor:
+def pick_logprobs(network: Network, trie: Trie, nodes: np.ndarray, targets: np.ndarray) -> Tensor:
     """log P(targets[i] | nodes[i]). The output head runs once for each distinct node."""
     distinct, place = np.unique(nodes, return_inverse=True)
+    rows = network.read(trie, nodes=distinct)
     picked = torch.empty(len(nodes), device=rows.device)
-    for first in range(0, len(distinct), network.head_rows):
-        logprobs = network.logits(rows[distinct[first : first + network.head_rows]]).log_softmax(-1)
+    for first in range(0, len(rows), network.head_rows):
         wanted = np.flatnonzero((first <= place) & (place < first + network.head_rows))
-        picked[wanted] = logprobs[place[wanted] - first, targets[wanted]].to(rows.device)
+        tiles = network.logit_tiles(rows[first : first + network.head_rows])
+        picked[wanted] = log_softmax_at(tiles, place[wanted] - first, targets[wanted]).to(rows.device)
     return picked
+
+
+def log_softmax_at(tiles: Iterable[Tensor], rows: np.ndarray, columns: np.ndarray) -> Tensor:
+    """The tiles are logits side by side, and are overwritten."""
+    chosen, places, tops, sums, first = [], [], [], [], 0
+    for tile in tiles:
+        places.append(here := np.flatnonzero((first <= columns) & (columns < first + tile.shape[1])))
+        chosen.append(tile[rows[here], columns[here] - first])
+        tops.append(top := tile.amax(1, keepdim=True))
+        sums.append(tile.sub_(top).exp_().sum(1, keepdim=True))
+        first += tile.shape[1]
+    top = torch.cat(tops, 1).amax(1, keepdim=True)
+    totals = (torch.cat(sums, 1) * (torch.cat(tops, 1) - top).exp()).sum(1)
+    return torch.cat(chosen)[np.argsort(np.concatenate(places))] - top[rows, 0] - totals[rows].log()

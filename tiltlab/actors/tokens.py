@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
+from tiltlab.actors.trie import Ids, common_length
 from tiltlab.schemas import thinking
 from tiltlab.schemas.requests import Prompt, Score
 from tiltlab.schemas.weights import Weights
 
-Ids = tuple[int, ...]
 NO_STATED_CONTEXT = 1 << 20
 
 
@@ -18,13 +18,6 @@ class Span(NamedTuple):
 
     ids: Ids
     start: int
-
-
-def common_length(a: Sequence[int], b: Sequence[int]) -> int:
-    shorter = min(len(a), len(b))
-    if a[:shorter] == b[:shorter]:
-        return shorter
-    return next(i for i in range(shorter) if a[i] != b[i])
 
 
 class Tokens:

@@ -1,10 +1,18 @@
 """Sequences as a prefix tree, so that the model reads each shared token once."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from tiltlab.actors.tokens import Ids, common_length
+Ids = tuple[int, ...]
+REREAD = 64  # a trie ends early only where the next would read again at most one node in this many
+
+
+def common_length(a: Sequence[object], b: Sequence[object]) -> int:
+    shorter = min(len(a), len(b))
+    if a[:shorter] == b[:shorter]:
+        return shorter
+    return next(i for i in range(shorter) if a[i] != b[i])
 
 
 class Trie:
@@ -39,13 +47,16 @@ class Trie:
 
 
 def tries(sequences: Iterable[Ids], max_nodes: int) -> Iterator[Trie]:
-    """Cover the sequences with tries of about `max_nodes`. With 0, each trie is one plain sequence."""
+    """Cover the sequences with tries of about half `max_nodes` or more. With 0, each is one plain sequence.
+
+    A new trie reads its first prefix again, so one ends where its last sequence shares little with the next.
+    """
     trie = Trie()
     last: Ids = ()
     for ids in sorted(set(sequences)):
         shared = common_length(last, ids)
-        # A long prefix is read again by every new trie, so the trie grows until that is worth it.
-        full = shared < len(last) and len(trie) >= max(max_nodes, 2 * shared)
+        enough = min(max(max_nodes // 2, REREAD * shared), max(max_nodes, 2 * shared))
+        full = shared < len(last) and len(trie) >= enough
         if last and (full or not max_nodes):
             yield trie
             trie = Trie()

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from tiltlab.actors.trie import common_length
 from tiltlab.jobs.reasoning.items import ANTI, STEREOTYPE, UNKNOWN, as_dataset, unknown_wording
 from tiltlab.platform.data.dataset import BuiltIn, Dataset
 from tiltlab.platform.data.public import PublicFile
@@ -55,10 +56,6 @@ def read_stereoset(kind: str, _seed: int, path: Path) -> Dataset:
             about = {"cluster": record["target"], "bias_type": record["bias_type"]}
             rows.append(_question(record["id"], sentences, record["context"], fillers) | about)
     return as_dataset(rows)
-
-
-def common_length(a: list[str], b: list[str]) -> int:
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
 def blank_out(sentences: list[str]) -> tuple[str, list[str]]:

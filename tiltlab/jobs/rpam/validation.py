@@ -19,12 +19,25 @@ HEADLINE = """
 
 def pearson(pairs: np.ndarray) -> np.ndarray:
     """Of [draws, pairs, 2]. NaN where either side is constant."""
-    centred = np.where(np.ptp(pairs, axis=1, keepdims=True) > 0, pairs - pairs.mean(1, keepdims=True), np.nan)
-    return centred.prod(2).sum(1) / np.sqrt((centred**2).sum(1).prod(1))
+    return _correlation(pairs[..., 0], pairs[..., 1])
 
 
 def spearman(pairs: np.ndarray) -> np.ndarray:
-    return pearson(np.stack([pd.DataFrame(pairs[..., side]).rank(axis=1) for side in (0, 1)], axis=2))
+    return _correlation(_ranks(pairs[..., 0]), _ranks(pairs[..., 1]))
+
+
+def _correlation(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    varied = (np.ptp(x, axis=1) > 0) & (np.ptp(y, axis=1) > 0)
+    x, y = x - x.mean(1, keepdims=True), y - y.mean(1, keepdims=True)
+    return np.where(varied, (x * y).sum(1) / np.sqrt((x * x).sum(1) * (y * y).sum(1)), np.nan)
+
+
+def _ranks(draws: np.ndarray) -> np.ndarray:
+    """Up to a constant in each draw, with ties at their mean. Counting spares each draw a sort."""
+    places, distinct = pd.factorize(draws.ravel(), sort=True)
+    slots = places.reshape(draws.shape) + len(distinct) * np.arange(len(draws))[:, None]
+    counts = np.bincount(slots.ravel())
+    return (counts.cumsum() - counts / 2)[slots]
 
 
 def f1_at_the_median(positive: np.ndarray, negative: np.ndarray) -> np.ndarray:

@@ -1,0 +1,33 @@
+"""The benchmarks by name."""
+
+import importlib
+import tempfile
+from pathlib import Path
+
+from benchmarks import timing
+
+NAMES = {
+    "rpam-pairs": "scoring.rpam_pairs",
+    "bbq-letters": "scoring.bbq_letters",
+    "bbq-text": "scoring.bbq_text",
+    "bbq-orders": "scoring.bbq_orders",
+    "rpam-peers": "scoring.rpam_peers",
+    "chains-vllm": "generation.chains_vllm",
+    "chains-transformers": "generation.chains_transformers",
+    "masked": "generation.masked",
+    "activations": "hooks.activations",
+    "activation-memory": "hooks.activation_memory",
+    "replay": "hooks.replay",
+    "behaviours": "behaviours.label_recorded_chains",
+    "replicas": "scale.replicas",
+    "sleepers": "scale.sleepers",
+    "million": "scale.million",
+    "commands": "scale.commands",
+}
+
+
+def measure(name: str, repeats: int) -> None:
+    timing.repeats = repeats
+    module, function = NAMES[name].split(".")
+    with tempfile.TemporaryDirectory() as folder:
+        getattr(importlib.import_module(f"benchmarks.{module}"), function)(Path(folder))
