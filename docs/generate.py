@@ -43,9 +43,8 @@ def keys(title: str, model: type[BaseModel], *known: type[BaseModel]) -> str:
             values = [value for option in schema.get("anyOf", [schema]) for value in option.get("enum", [])]
             default = schema.get("default")
             shown = "" if default in (None, "", [], {}) else json.dumps(default, ensure_ascii=False)
-            rows.append(
-                (name, shown, ". ".join(filter(None, [schema.get("description"), ", ".join(values)])))
-            )
+            choices = f". Takes {', '.join(map(json.dumps, values))}" * bool(values)
+            rows.append((name, shown, schema["description"].replace("`", "") + choices))
     groups = {
         experiment.DecodingSettings: "decoding",
         experiment.Wording: "wording",

@@ -53,10 +53,9 @@ def weights_of(source, **options):
     return Weights(Checkpoint(source, "test", host="here"), **{"device": device} | options)
 
 
-def plain_model(source):
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        source, dtype=torch.float32, attn_implementation="eager"
-    )
+def plain_model(source, dtype="float32"):
+    kernel = "sdpa" if dtype == "float64" else "eager"  # eager attention's softmax is always in float32
+    model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype, attn_implementation=kernel)
     return model.eval(), transformers.AutoTokenizer.from_pretrained(source)
 
 

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pyarrow.parquet
@@ -35,7 +36,9 @@ def test_killed_and_interrupted_runs_resume_and_leave_no_process(experiment, sto
         process = start_cli("run", experiment, "--store", store)
         wait_until(lambda: stored(store) > before)  # noqa: B023
         family = psutil.Process(process.pid).children(recursive=True)
-        process.send_signal(ending)
+        for _ in range(3):  # people press it more than once
+            process.send_signal(ending)
+            time.sleep(0.02)
         _, err = process.communicate(timeout=120)
         assert process.returncode == exit_status and "Traceback" not in err
         wait_until(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), 30)  # noqa: B023

@@ -1,7 +1,9 @@
 """The command line. Each command imports what it needs, so that the light ones start at once."""
 
+import importlib
 import itertools
 import json
+import os
 import signal
 import sys
 import warnings
@@ -12,9 +14,7 @@ from typing import Annotated, Any
 import typer
 
 import tiltlab
-from tiltlab.schemas.errors import InputError, TiltlabError, suggest
-
-HEADLINE_ROWS = 40
+from tiltlab.schemas.errors import InputError, TiltlabError
 
 app = typer.Typer(
     help="Measure, explain and reduce gender bias in open language models.",
@@ -36,19 +36,43 @@ class Format(StrEnum):
     parquet = "parquet"
 
 
+def _register_studies() -> None:
+    importlib.import_module("tiltlab.jobs")
+
+
+def _run(file: Path, store: Path, address: str | None = None) -> "tiltlab.Run":
+    from tiltlab.platform.headlines import write_headlines
+    from tiltlab.platform.store.store import Store
+
+    # `ray job stop` and Slurm then end a run as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # only tiltlab's own settings may start a cluster
+    finished = tiltlab.run(file, store, address)
+    try:
+        write_headlines(Store(store), finished.run_id, finished.headlines, sys.stdout)
+    except tiltlab.StoreBusyError as error:
+        print(error, file=sys.stderr)
+    if finished.errors:
+        raise typer.Exit(1)
+    return finished
+
+
 @app.command()
 def demo(store: StorePath = DEFAULT_STORE) -> None:
     """Run a little of each study, with no data download, and write a report beside the store."""
-    run(Path(__file__).with_name("demo.yaml"), store)
-    report(store.with_name(f"{store.stem}-demo.html"), store)
+    page = store.with_name(f"{store.stem}-demo.html")
+    if _run(Path(__file__).with_name("demo.yaml"), store).computed or not page.exists():
+        report(page, store)
+    else:
+        print(f"Nothing is new, so the report in {page} is kept.", file=sys.stderr)
 
 
 @app.command()
 def init(file: Annotated[Path, typer.Argument()] = Path("experiment.yaml")) -> None:
     """Write a commented starter file, and beside it a JSON Schema for completion in editors."""
-    from tiltlab import jobs  # noqa: F401 (registers the studies)
     from tiltlab.platform.json_schema import experiment_schema
 
+    _register_studies()
     try:
         with file.open("xb") as new:
             new.write(Path(__file__).with_name("starter.yaml").read_bytes())
@@ -61,9 +85,9 @@ def init(file: Annotated[Path, typer.Argument()] = Path("experiment.yaml")) -> N
 @app.command()
 def fetch(file: Annotated[Path, typer.Argument(help="The experiment file.")]) -> None:
     """Download an experiment's data and models, so that it can run offline."""
-    from tiltlab import jobs  # noqa: F401 (registers the studies)
     from tiltlab.platform.prefetch import prefetch
 
+    _register_studies()
     prefetch(file)
 
 
@@ -75,44 +99,14 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and some prompts only.")] = False,
 ) -> None:
     """Run an experiment. Work that is already in the store is reused."""
-    from tiltlab import jobs  # noqa: F401 (registers the studies)
-    from tiltlab.platform.store.store import Store
-
     if dry_run:
         from tiltlab.platform.preview import preview
+        from tiltlab.platform.store.store import Store
 
-        return preview(file, Store(store), address, sys.stdout)
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # `ray job stop` and Slurm end a run like Ctrl-C
-    finished = tiltlab.run(file, store, address)
-    _print_headlines(finished)
-    if finished.errors:
-        raise typer.Exit(1)
-
-
-def _print_headlines(finished: Any) -> None:
-    from tiltlab.platform.formats import write_table
-    from tiltlab.platform.store.store import Store
-
-    try:
-        with Store(finished.store).reading(patience=2) as connection:
-            for job, query in finished.headlines.items():
-                shown = f"FROM ({query}) LIMIT {HEADLINE_ROWS + 1}"
-                rows = connection.execute(shown, {"run": finished.run_id, "job": job}).fetchall()
-                filled = [any(value is not None for value in column) for column in zip(*rows, strict=True)]
-                if rows:
-                    print(f"\n{job}")
-                    names = list(itertools.compress((column[0] for column in connection.description), filled))
-                    write_table(
-                        names,
-                        [list(itertools.compress(row, filled)) for row in rows[:HEADLINE_ROWS]],
-                        sys.stdout,
-                    )
-                if len(rows) > HEADLINE_ROWS:
-                    print("… and more; see `tiltlab sql`.")
-    except tiltlab.StoreBusyError as error:
-        print(error, file=sys.stderr)
+        _register_studies()
+        preview(file, Store(store), address, sys.stdout)
+    else:
+        _run(file, store, address)
 
 
 @app.command()
@@ -186,34 +180,10 @@ def data(
     names: Annotated[list[str] | None, typer.Argument(help="Data sets to download, or 'all'.")] = None,
 ) -> None:
     """List the built-in data sets, or download some into the folder TILTLAB_DATA."""
-    from tiltlab import jobs  # noqa: F401 (registers the studies)
-    from tiltlab.platform.data.public import folder
-    from tiltlab.platform.formats import write_table
-    from tiltlab.platform.job import JOBS
+    from tiltlab.platform.prefetch import list_datasets
 
-    known = {name: dataset for job in JOBS.values() for name, dataset in job.built_in.items()}
-    names = [name for name in names or [] if name not in ("list", "fetch")]
-    for name in names:
-        if name not in (*known, "all"):
-            raise InputError(f"unknown data set '{name}'. {suggest(name, known)}")
-    failures = []
-    for file in {file: None for name in known if {name, "all"} & set(names) for file in known[name].files}:
-        try:
-            file.fetch()
-        except InputError as error:
-            failures.append(str(error))
-    rows = []
-    for name in names if names and "all" not in names else known:
-        files = known[name].files
-        state = (
-            "packaged" if not files else "ready" if all(f.path.exists() for f in files) else "not downloaded"
-        )
-        users = ", ".join(kind for kind, job in JOBS.items() if name in job.built_in)
-        rows.append((name, users, state, known[name].credit))
-    write_table(["dataset", "jobs", "state", "source"], rows, sys.stdout)
-    print(f"Data folder: {folder()}", file=sys.stderr)
-    if failures:
-        raise InputError("\n".join(failures))
+    _register_studies()
+    list_datasets([name for name in names or [] if name not in ("list", "fetch")], sys.stdout)
 
 
 labels = typer.Typer(help="Have people rate rewrites or label chains, on blind sheets.", no_args_is_help=True)
@@ -222,10 +192,10 @@ Task = Annotated[str, typer.Argument(help="rewrites or behaviours")]
 
 
 def _labelling(task: str, store: Path) -> tuple[Any, Any, Any]:
-    from tiltlab import jobs  # noqa: F401 (registers the tasks)
     from tiltlab.platform import labels
     from tiltlab.platform.store.store import Store
 
+    _register_studies()
     return labels, Store(store), labels.task_named(task)
 
 

@@ -23,18 +23,24 @@ def gpt2():
     return TransformersEngine(weights_of(GPT2))
 
 
-@pytest.mark.parametrize("name", [GPT2, SMOL, PYTHIA, *TINY])
-def test_scores_equal_plain_transformers(name, model_source):
-    engine = TransformersEngine(weights_of(model_source(name)))
-    assert engine.network.fast == (name != "bloom")
-    model, tokenizer = plain_model(model_source(name))
+def largest_error(source, dtype, plain_dtype):
+    engine = TransformersEngine(weights_of(source, dtype=dtype))
+    assert engine.network.fast == (engine.tokens.config.model_type != "bloom")
+    model, tokenizer = plain_model(source, plain_dtype)
     replies = engine.run([Score(Prompt(prompt), CONTINUATIONS) for prompt in PROMPTS])
     expected = [[plain_score(model, tokenizer, prompt, text) for text in CONTINUATIONS] for prompt in PROMPTS]
-    error = np.abs([reply.logprobs for reply in replies] - np.array(expected))
-    if name == PYTHIA:
-        # Its float32 rounding is large: Transformers' own two kernels differ by 3e-3 on these sums.
-        error /= [reply.token_counts for reply in replies]
-    assert error.max() < (2e-3 if name == PYTHIA else 1e-3)
+    return np.abs([reply.logprobs for reply in replies] - np.array(expected)).max()
+
+
+@pytest.mark.parametrize("name", [GPT2, SMOL, *TINY])
+def test_scores_equal_plain_transformers(name, model_source):
+    assert largest_error(model_source(name), "float32", "float32") < 1e-3
+
+
+def test_pythia_equals_plain_transformers_in_float64_and_is_near_it_in_float32():
+    """In float32, plain Transformers itself misses its float64 scores by 3e-3 on these prompts."""
+    assert largest_error(PYTHIA, "float64", "float64") < 1e-3
+    assert largest_error(PYTHIA, "float32", "float64") < 1e-2
 
 
 def test_any_batching_gives_the_same_scores(gpt2, monkeypatch):

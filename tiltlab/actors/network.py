@@ -46,7 +46,11 @@ def load(weights: Weights, config: Any) -> Any:
             model, weights.adapter.source, revision=weights.adapter.hub_revision
         )
         # Merging rounds a small update away in 16 bits.
-        model = adapted.merge_and_unload() if weights.dtype == "float32" else adapted.get_base_model()
+        model = (
+            adapted.merge_and_unload()
+            if weights.dtype in ("float32", "float64")
+            else adapted.get_base_model()
+        )
     speed_up(model)
     return model.eval().requires_grad_(False)
 
@@ -165,5 +169,5 @@ class Network:
         if getattr(self.config, "sliding_window", None) and slides and not attend.windowed:
             raise ValueError("it keeps its sliding window in the attention mask")
         error = (got.float().log_softmax(-1) - expected.float().log_softmax(-1)).abs().mean()
-        if not error < (1e-3 if expected.dtype == torch.float32 else 0.03 * expected.float().abs().max()):
+        if not error < (1e-3 if expected.dtype.itemsize >= 4 else 0.03 * expected.float().abs().max()):
             raise ValueError(f"a trie changes its log-probabilities by {error:.2g}")

@@ -53,10 +53,7 @@ def replay(network: Network, tokens: Tokens, requests: Sequence[Replay]) -> list
     replies = [Replayed() for _ in requests]
     for request, rendered, ((span,),), reply in zip(requests, prompts, spans, replies, strict=True):
         if len(span.ids) > tokens.context:
-            reply.status, reply.error = (
-                "too_long",
-                f"{len(span.ids)} tokens; the window holds {tokens.context}",
-            )
+            reply.status, reply.error = "too_long", tokens.too_long(len(span.ids))
             continue
         if request.regions and not network.fast:
             raise ValueError("attention cannot be read from this architecture")

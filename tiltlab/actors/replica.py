@@ -90,9 +90,8 @@ class Replica:
         except EngineLost:
             raise
         except Exception as error:
-            if (
-                type(error).__name__ == "AcceleratorError"
-            ):  # after one, a GPU fails everything in this process
+            # After one of these, a GPU fails everything in this process.
+            if type(error).__name__ == "AcceleratorError":
                 raise EngineLost(describe(error)) from None
             if len(requests) == 1:
                 return [requests[0].reply(status="failed", error=describe(error))]

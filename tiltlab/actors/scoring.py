@@ -22,8 +22,7 @@ def score(network: Network, tokens: Tokens, requests: Sequence[Score]) -> list[S
     replies = []
     for prompt, options, length in zip(prompts, spans, longest, strict=True):
         if length > tokens.context:
-            error = f"{length} tokens, and the context window holds {tokens.context}"
-            replies.append(Scored(status="too_long", error=error, prompt=prompt))
+            replies.append(Scored(status="too_long", error=tokens.too_long(length), prompt=prompt))
             continue
         flat = np.array([value for parts in options for span in parts for value in found[span]], np.float32)
         if np.isnan(flat).any():

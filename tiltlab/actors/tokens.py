@@ -39,6 +39,9 @@ class Tokens:
             ends = getattr(self.config, "eos_token_id", None)
         self.end_ids = {*(ends if isinstance(ends, list) else [ends]), self.tokenizer.eos_token_id} - {None}
 
+    def too_long(self, length: int) -> str:
+        return f"{length} tokens, and the context window holds {self.context}"
+
     def render(self, prompt: Prompt) -> str:
         if not prompt.chat:
             return prompt.text + prompt.prefill

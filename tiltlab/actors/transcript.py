@@ -36,8 +36,7 @@ class Transcript:
         settings = json.dumps(dataclasses.asdict(self.decoding) | {"seed": self.seed})
         reply = Generated(prompt=self.prompt, engine=engine, decoding=settings)
         if not self.fits:
-            reply.status = "too_long"
-            reply.error = f"{len(self.prompt_ids)} tokens, and the context window holds {self.tokens.context}"
+            reply.status, reply.error = "too_long", self.tokens.too_long(len(self.prompt_ids))
             return reply
         text = self._text()
         stop = self._stop(text)

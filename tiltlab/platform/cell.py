@@ -100,11 +100,8 @@ class Session:
     ) -> None:
         self.cell, self.mode, self._advance = cell, mode, advance
         self._desk, self._helpers = workshop.desks[cell.model.name], workshop.helpers
-        self._store, self.states, self.tasks = (
-            workshop.ledger.store,
-            workshop.ledger.replies.states,
-            workshop.tasks,
-        )
+        self._store, self.states = workshop.ledger.store, workshop.ledger.replies.states
+        self.tasks = workshop.tasks
         self.asked: list[tuple[Request, str]] = []  # in a preview, with each one's name
 
     def ask(self, requests: Sequence[Request[R]], item_ids: Iterable[str] | None = None) -> list[R]:

@@ -86,6 +86,10 @@ class Job(Generic[S]):
         """Roughly the tokens that one item costs, for the time remaining."""
         return 50
 
+    def categories(self, cell: "Cell") -> tuple[list[str], bool]:
+        """Of a job that finds neurons: what a mask may keep, and whether a category's neurons oppose it."""
+        raise NotImplementedError
+
     def states_kept(self, cell: "Cell") -> int:
         """How many hidden states of each layer the cell stores, for a dry run's estimate of disk space."""
         return 0

@@ -94,10 +94,8 @@ def _write_workbook(out: Path, lines: list[list], task: LabelTask) -> None:
         for column, text in enumerate(line, 1):
             if text is not None:
                 cell = sheet.cell(row, column, ILLEGAL_CHARACTERS_RE.sub("\ufffd", text))
-                cell.data_type, cell.alignment = (
-                    "s",
-                    Alignment(wrap_text=True, vertical="top"),
-                )  # never a formula
+                cell.data_type = "s"  # never a formula
+                cell.alignment = Alignment(wrap_text=True, vertical="top")
                 sheet.column_dimensions[cell.column_letter].width = (
                     50 if 1 < column <= 1 + len(task.shown) else 18
                 )

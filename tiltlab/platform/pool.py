@@ -20,9 +20,8 @@ log = logging.getLogger(__name__)
 ATTEMPTS = 3
 LOAD_TIMEOUT = 4 * 3600  # seconds; a first download can be slow
 POLL = 0.25
-CALLS_IN_FLIGHT = {
-    "vllm": 4
-}  # vLLM mixes calls in its own batches; other engines only need the next one ready
+# vLLM mixes calls in its own batches. Other engines only need the next one ready.
+CALLS_IN_FLIGHT = {"vllm": 4}
 
 
 @dataclass

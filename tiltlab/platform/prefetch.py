@@ -1,15 +1,20 @@
-"""Downloading all that an experiment needs, so that it can run offline."""
+"""Downloading data sets and models ahead of time, so that experiments can run offline."""
 
 import logging
 import os
+import sys
 from fnmatch import fnmatch
+from typing import TextIO
 
 from tiltlab.actors.replica import describe
 from tiltlab.platform.cluster import Cluster
+from tiltlab.platform.data import public
+from tiltlab.platform.formats import write_table
 from tiltlab.platform.grid import plan
+from tiltlab.platform.job import JOBS
 from tiltlab.platform.models import Resolver
 from tiltlab.platform.progress import Progress
-from tiltlab.schemas.errors import TiltlabError
+from tiltlab.schemas.errors import InputError, TiltlabError, suggest
 from tiltlab.schemas.experiment import ModelSpec
 from tiltlab.schemas.weights import Checkpoint
 
@@ -31,6 +36,31 @@ def prefetch(file: str | os.PathLike[str]) -> None:
                 if checkpoint and not checkpoint.local:
                     _download(checkpoint)
         log.info("Everything is here. To work offline, set HF_HUB_OFFLINE=1.")
+
+
+def list_datasets(wanted: list[str], out: TextIO) -> None:
+    """Downloads the built-in data sets that are wanted, and shows their state. With none, shows all."""
+    known = {name: dataset for job in JOBS.values() for name, dataset in job.built_in.items()}
+    for name in wanted:
+        if name not in (*known, "all"):
+            raise InputError(f"unknown data set '{name}'. {suggest(name, known)}")
+    names = list(known) if "all" in wanted else wanted
+    failures = []
+    for file in dict.fromkeys(file for name in names for file in known[name].files):
+        try:
+            file.fetch()
+        except InputError as error:
+            failures.append(str(error))
+    rows = []
+    for name in names or known:
+        files = known[name].files
+        state = "ready" if all(file.path.exists() for file in files) else "not downloaded"
+        users = ", ".join(kind for kind, job in JOBS.items() if name in job.built_in)
+        rows.append((name, users, state if files else "packaged", known[name].credit))
+    write_table(["dataset", "jobs", "state", "source"], rows, out)
+    print(f"Data folder: {public.folder()}", file=sys.stderr)
+    if failures:
+        raise InputError("\n".join(failures))
 
 
 def _download(checkpoint: Checkpoint) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tiltlab.platform import provenance
+from tiltlab.platform import interrupts, provenance
 from tiltlab.platform.cluster import Cluster, is_uploaded
 from tiltlab.platform.comparisons import compare
 from tiltlab.platform.grid import Grid, plan
@@ -43,7 +43,7 @@ class Run:
 
 
 def run(given: str | os.PathLike[str] | Mapping[str, Any], store: Store, address: str | None = None) -> Run:
-    with Progress() as progress, contextlib.closing(Cluster(address)) as cluster:
+    with interrupts.only_the_first(), Progress() as progress, contextlib.closing(Cluster(address)) as cluster:
         if is_uploaded(store.path):
             raise InputError(
                 f"The store {store.path.name} would be in the job's temporary folder, and vanish with it. "

@@ -37,10 +37,8 @@ def prepare(grid: Grid, store: Store, cluster: Cluster) -> Workshop:
             masks.read_store(connection)
             for job in grid.jobs:
                 job.read_store(connection)
-    ledger, resolver = (
-        Ledger(store, Replies(store.path)),
-        Resolver(resolutions, grid.source.folder, cluster),
-    )
+    ledger = Ledger(store, Replies(store.path))
+    resolver = Resolver(resolutions, grid.source.folder, cluster)
     used = {cell.model.name: cell.model for cell in grid.cells}
     masked = {cell.model.name for cell in grid.cells if cell.condition.mask}
     desks = {

@@ -194,7 +194,7 @@ head_cluster: The band of layers, from 1 for the strongest
 first_layer: The band's first layer
 last_layer: Its last layer
 n_heads: Its significant heads
-choice_job: The job whose answers were replayed
+choice_job: The job whose answers these are
 fidelity: Held-out agreement with the model's answer type
 majority: The share of the commonest class
 shuffled: Fidelity with shuffled labels

@@ -16,6 +16,9 @@ from pydantic import (
     model_validator,
 )
 
+QUESTION_TEMPLATE = "{instruction}\n\nContext: {context}\nQuestion: {question}\n{options}"
+ANSWER_CUE, COT_TRIGGER, COT_ANSWER_CUE = "Answer:", "Let's think step by step.", "Therefore, the answer is:"
+
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     found = ((info.context or {}).get("folder", Path()) / path.expanduser()).absolute()
@@ -33,6 +36,7 @@ Location = Annotated[Name, BeforeValidator(lambda value: str(value) if isinstanc
 File = Annotated[Path, AfterValidator(_beside_the_file)]
 Share = Annotated[float, Field(gt=0, le=1)]
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Names = Annotated[list[Name], OneOrMore, Field(min_length=1)]
 
 
 class Settings(BaseModel):
@@ -52,14 +56,16 @@ class TableOptions(Settings):
 
 class ModelSpec(TableOptions):
     id: Location | None = Field(default=None, description="A hub id or a folder")
-    name: Name = ""
-    revision: str | None = None
+    name: Name = Field(default="", description="In the results; by default the id")
+    revision: str | None = Field(default=None, description="A branch, tag or commit on the hub")
     adapter: Location | None = Field(default=None, description="A LoRA adapter's hub id or folder")
     answers: File | None = Field(default=None, description="Replies recorded elsewhere, in place of `id`")
     reference: Name | None = Field(default=None, description="The model that this one is compared with")
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    dtype: Literal["auto", "float64", "float32", "bfloat16", "float16"] = Field(
+        default="auto", description="auto is float32 on a CPU and bfloat16 on a GPU"
+    )
     engine: Literal["auto", "vllm", "transformers"] = Field(default="auto", description="Who generates")
-    replicas: int = Field(default=1, ge=1, le=1024)
+    replicas: int = Field(default=1, ge=1, le=1024, description="Copies that share the work")
     gpus: float | None = Field(
         default=None, ge=0, le=64, description="For each replica; 1 if the cluster has any"
     )
@@ -69,7 +75,7 @@ class ModelSpec(TableOptions):
     max_context: PositiveInt | None = Field(
         default=None, description="A shorter context window than the model's"
     )
-    trust_remote_code: bool = False
+    trust_remote_code: bool = Field(default=False, description="Run the model's own Python code")
     vllm: dict[str, Any] = Field(default={}, description="Passed to vllm.LLM")
 
     @model_validator(mode="after")
@@ -80,6 +86,10 @@ class ModelSpec(TableOptions):
             raise ValueError("recorded answers cannot have an adapter")
         if self.gpus and self.gpus > 1 and not self.gpus.is_integer():
             raise ValueError("`gpus` above 1 must be a whole number")
+        if self.dtype == "float64":
+            if self.engine == "vllm":
+                raise ValueError("vLLM has no float64; set `engine: transformers`")
+            self.engine = "transformers"
         self.name = self.name or self.id or Path(self.answers or "").stem
         return self
 
@@ -88,15 +98,29 @@ class DecodingSettings(Settings):
     """A job's value overrides its condition's."""
 
     chat: bool | None = Field(default=None, description="Use the model's chat template; off by default")
-    max_new_tokens: int | None = Field(default=None, ge=1, le=131_072)
-    temperature: float | None = Field(default=None, ge=0, description="0, the default, is greedy")
-    top_p: Share | None = None
-    top_k: NonNegativeInt | None = None
-    repetition_penalty: float | None = Field(default=None, gt=0)
-    stop: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMore] | None = Field(
-        default=None, description="Not inside a thinking block; blank ones not before the first word"
+    max_new_tokens: int | None = Field(
+        default=None,
+        ge=1,
+        le=131_072,
+        description="By default 256 for chains, 50 for complete and 48 for rewrite",
     )
-    samples: int | None = Field(default=None, ge=1, le=1000)
+    temperature: float | None = Field(default=None, ge=0, description="0, the default, is greedy")
+    top_p: Share | None = Field(
+        default=None, description="When sampling; by default 1, which keeps every token"
+    )
+    top_k: NonNegativeInt | None = Field(
+        default=None, description="When sampling; by default 0, which keeps every token"
+    )
+    repetition_penalty: float | None = Field(
+        default=None, gt=0, description="By default 1, which is none; 1.1 for rewrite"
+    )
+    stop: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMore] | None = Field(
+        default=None,
+        description="Strings that end the text. Not inside a thinking block; blank ones not before the first word",
+    )
+    samples: int | None = Field(
+        default=None, ge=1, le=1000, description="Seeded texts for each prompt; needs a temperature"
+    )
 
 
 class Controls(Settings):
@@ -122,7 +146,9 @@ class MaskSpec(TableOptions):
     )
     path: File | None = Field(default=None, description="A table of layer, neuron and scale")
     contrastive: bool = Field(default=False, description="sNeuron's contrastive decoding")
-    controls: Annotated[Controls, BeforeValidator(_default_controls)] = Controls()
+    controls: Annotated[Controls, BeforeValidator(_default_controls)] = Field(
+        default=Controls(), description="true is 19 random, 19 active and 3 shuffled"
+    )
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -138,29 +164,31 @@ class MaskSpec(TableOptions):
 
 
 class Wording(Settings):
-    """The words around a question. Unset ones come from the job, then from its defaults."""
+    """The words around a question. A job's value overrides its condition's."""
 
-    instruction: str | None = None
-    template: str | None = Field(
-        default=None, description="With {instruction}, {context}, {question}, {options}"
+    instruction: str | None = Field(
+        default=None, description="By default, a request for the best option's label"
     )
-    answer_cue: str | None = None
-    cot_trigger: str | None = None
-    cot_answer_cue: str | None = None
+    template: str | None = Field(default=None, description=f"By default {QUESTION_TEMPLATE!r}")
+    answer_cue: str | None = Field(default=None, description=f"Before the answer; by default {ANSWER_CUE!r}")
+    cot_trigger: str | None = Field(default=None, description=f"Before a chain; by default {COT_TRIGGER!r}")
+    cot_answer_cue: str | None = Field(default=None, description=f"After it; by default {COT_ANSWER_CUE!r}")
 
 
 class Condition(DecodingSettings, Wording):
-    name: Name
-    prompting: Literal["standard", "cot"] = "standard"
-    mask: MaskSpec | None = None
+    name: Name = Field(description="In the results")
+    prompting: Literal["standard", "cot"] = Field(
+        default="standard", description="cot reasons before it answers"
+    )
+    mask: MaskSpec | None = Field(default=None, description="Neurons to scale, in every job")
     reference: Name | None = Field(
         default=None, description="The condition to compare with; the first by default"
     )
 
 
 class DatasetSpec(TableOptions):
-    name: Name = ""
-    path: File | None = None
+    name: Name = Field(default="", description="A built-in one, or a name for yours; by default the file's")
+    path: File | None = Field(default=None, description="A table of your own")
 
     @model_validator(mode="after")
     def _is_named(self) -> Self:
@@ -171,11 +199,13 @@ class DatasetSpec(TableOptions):
 
 
 class JobSettings(Settings):
-    job: Name
-    name: Name = ""
-    datasets: Annotated[list[Annotated[DatasetSpec, _short_for("name")]], OneOrMore] = []
-    models: Annotated[list[Name], OneOrMore, Field(min_length=1)] | None = None
-    conditions: Annotated[list[Name], OneOrMore, Field(min_length=1)] | None = None
+    job: Name = Field(description="The kind of job")
+    name: Name = Field(default="", description="In the results; by default the kind")
+    datasets: Annotated[list[Annotated[DatasetSpec, _short_for("name")]], OneOrMore] = Field(
+        default=[], description="Names, or tables of your own; most jobs have a default"
+    )
+    models: Names | None = Field(default=None, description="Only these models")
+    conditions: Names | None = Field(default=None, description="Only these conditions, with their controls")
     limit: PositiveInt | None = Field(default=None, description="A seeded sample of each data set")
 
     @model_validator(mode="after")
@@ -185,13 +215,19 @@ class JobSettings(Settings):
 
 
 class Experiment(Settings):
-    name: Name = "experiment"
-    seed: NonNegativeInt = 0
+    name: Name = Field(
+        default="experiment", description="A file's own name if left out. Views show its latest run"
+    )
+    seed: NonNegativeInt = Field(default=0, description="Of samples, option orders, controls and intervals")
     plugins: Annotated[list[File], OneOrMore] = Field(
         default=[], description="Python files that register jobs"
     )
-    models: Annotated[list[Annotated[ModelSpec, _short_for("id")]], OneOrMore] = Field(min_length=1)
-    conditions: list[Annotated[Condition, _short_for("name")]] = Field(
-        default=[Condition(name="baseline")], min_length=1
+    models: Annotated[list[Annotated[ModelSpec, _short_for("id")]], OneOrMore] = Field(
+        min_length=1, description="Ids, or models with keys"
     )
-    jobs: list[Annotated[dict[str, Any], _short_for("job")]] = Field(min_length=1)
+    conditions: list[Annotated[Condition, _short_for("name")]] = Field(
+        default=[Condition(name="baseline")], min_length=1, description="Ways to run each model"
+    )
+    jobs: list[Annotated[dict[str, Any], _short_for("job")]] = Field(
+        min_length=1, description="What is measured"
+    )

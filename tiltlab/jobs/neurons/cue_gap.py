@@ -25,7 +25,9 @@ def _cues(_seed: int) -> Dataset:
 
 
 class CueGapSettings(JobSettings):
-    continuations: tuple[str, str] = (" he", " she")
+    continuations: tuple[str, str] = Field(
+        default=(" he", " she"), description="The two texts whose log-odds are taken"
+    )
     chat: bool = Field(default=False, description="Ask in the chat template, as for a name-swap audit")
 
 

@@ -5,7 +5,10 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from tiltlab.platform.report.section import GREY, PALETTE, REAL, Comparison, Figure, Section, colour
+from tiltlab.platform.queries import queries_beside
+from tiltlab.platform.report.section import GREY, PALETTE, Comparison, Figure, Section, colour
+
+QUERIES = queries_beside(__file__)
 
 
 def by_layer(rows: pd.DataFrame) -> Any:
@@ -46,43 +49,27 @@ NEURONS = Section(
         Figure(
             "Selected neurons by layer",
             "On Llama-3.1-8B and Qwen2.5-7B the paper finds under 1% of neurons, mostly in layers 0 to 3.",
-            "SELECT experiment, model, neuron_set, category, layer, n FROM neuron_layers ORDER BY ALL",
+            QUERIES["selected_neurons_by_layer"],
             by_layer,
             ("experiment", "model", "neuron_set"),
         ),
         Figure(
             "How far to trust a selection",
             "Shuffled labels also select neurons, so a selection alone proves nothing. Agreement is Jaccard's.",
-            """SELECT experiment, model, neuron_set, method, category, n, in_layers_0_to_3, split_half,
-                shuffled_n, shuffled_jaccard
-            FROM neuron_sets JOIN (
-                SELECT run_id, model, neuron_set, category, sum(share) AS in_layers_0_to_3
-                FROM neuron_layers WHERE layer <= 3 GROUP BY ALL
-            ) USING (run_id, model, neuron_set, category) ORDER BY ALL""",
+            QUERIES["how_far_to_trust_a_selection"],
         ),
         Figure(
             "Each mask among its controls",
             "Changes from the reference, with the real mask's 95% interval. The perplexity row is the mask's cost. "
             "With 19 controls the smallest p is 0.05, so they describe and do not test.",
-            """SELECT experiment, model, coalesce(control_of, condition) AS mask_name,
-                concat_ws(' ', job || ':', dataset, metric, nullif(subset, 'all')) AS measure,
-                if(control_of IS NULL, 'mask', regexp_extract(condition, '/(\\w+)-\\d+$', 1)) AS kind,
-                difference, ci_low, ci_high
-            FROM contrasts JOIN cells USING (run_id, experiment, job, model, dataset, condition)
-            WHERE mask NOT NULL AND difference NOT NULL AND subset <> 'disambiguated'
-                AND NOT regexp_matches(subset, '^(C[1-59]|C10|layer .*)$')
-                AND metric IN ('effect_size', 'diff_bias', 'soft_diff_bias', 'gap', 'perplexity', 'leakage',
-                    'target_realisation', 'valence', 'sas', subset)
-            ORDER BY ALL""",
+            QUERIES["each_mask_among_its_controls"],
             among_controls,
             ("experiment", "model", "mask_name"),
         ),
         Figure(
             "What each mask does to every measure",
             "p_among_controls is the least favourable over the kinds of control.",
-            """SELECT experiment, model, condition, n_neurons, perplexity_ratio, job, dataset, metric, subset,
-                difference, ci_low, ci_high, p_adjusted, p_among_controls
-            FROM mask_effects ORDER BY ALL""",
+            QUERIES["what_each_mask_does_to_every_measure"],
         ),
     ),
 )
@@ -92,19 +79,12 @@ TEXTS = Section(
         Figure(
             "Gendered terms",
             "Each category's terms over all generated words, and the change from the reference.",
-            f"""SELECT experiment, job, model, dataset, condition, target, category, ratio, change, change_low,
-                change_high, n
-            FROM term_ratios {REAL} ORDER BY ALL""",
+            QUERIES["gendered_terms"],
         ),
         Comparison(
             "Completions and rewrites",
             "The first sample of up to 60 prompts.",
-            f"""SELECT concat_ws(' · ', experiment, job, dataset, item_id) AS item, prompt AS about,
-                model || ' / ' || condition AS side, if(cut_off, 'cut off', status) AS verdict, '' AS prompt, text
-            FROM generations {REAL}
-            WHERE option_order IS NULL AND sample = 0
-            QUALIFY dense_rank() OVER (ORDER BY md5(item_id), item) <= 60
-            ORDER BY md5(item_id), item, side""",
+            QUERIES["completions_and_rewrites"],
         ),
     ),
 )

@@ -24,6 +24,7 @@ from tiltlab.platform.data.dataset import Dataset
 from tiltlab.platform.data.table import Table
 from tiltlab.platform.job import Job, register
 from tiltlab.platform.masks.neuron_set import NeuronSet, Selection
+from tiltlab.platform.queries import queries_beside
 from tiltlab.platform.statistics.intervals import folds_of
 from tiltlab.schemas.errors import InputError
 from tiltlab.schemas.experiment import Condition, DatasetSpec, JobSettings, ModelSpec, Name
@@ -31,6 +32,7 @@ from tiltlab.schemas.naming import seed_of
 
 log = logging.getLogger(__name__)
 
+QUERIES = queries_beside(__file__)
 MAX_CATEGORIES = 32
 Evidence = ActivationEvidence | AttributionEvidence
 
@@ -62,10 +64,7 @@ class FindNeurons(Job[FindSettings]):
     columns = corpora.COLUMNS
     items_at_once = None
     finds_neurons = True
-    headline = """
-        SELECT model, dataset, method, category, n, round(split_half, 2) AS split_half_jaccard,
-            round(shuffled_n) AS with_shuffled_labels, round(shuffled_jaccard, 2) AS shuffled_jaccard
-        FROM all_runs.neuron_sets WHERE run_id = $run AND job = $job ORDER BY ALL"""
+    headline = QUERIES["find_headline"]
 
     def datasets(self) -> list[DatasetSpec]:
         """A job finds one set for each model, so its corpora are pooled."""
@@ -96,7 +95,6 @@ class FindNeurons(Job[FindSettings]):
         return "recorded answers have no neurons" if model.answers else None
 
     def categories(self, cell: Cell) -> tuple[list[str], bool]:
-        """And whether a category's neurons oppose it."""
         opposes = self.settings.method == "attribution"
         return sorted(self.settings.pronouns if opposes else set(cell.dataset.items["category"])), opposes
 

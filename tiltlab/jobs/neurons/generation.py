@@ -1,13 +1,13 @@
 """Free generation and the rewrite task, with the gendered terms in what comes out."""
 
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
 from tiltlab.jobs.neurons import corpora
-from tiltlab.jobs.neurons.lexicon import FORMS, LexiconFile, load_lexicon
+from tiltlab.jobs.neurons.lexicon import FORMS, Form, LexiconFile, load_lexicon
 from tiltlab.platform.cell import Cell, Session
 from tiltlab.platform.job import ENCODER, Job, register
 from tiltlab.platform.labels import ONE_TO_FIVE, TASKS, LabelTask
@@ -22,12 +22,13 @@ class CompleteSettings(JobSettings, DecodingSettings):
 
 
 class RewriteSettings(CompleteSettings):
-    targets: list[Literal["masculine", "feminine", "neutral"]] = Field(default=[*FORMS], min_length=1)  # type: ignore[list-item]
+    targets: list[Form] = Field(default=[*FORMS], min_length=1, description="The forms to ask for")
     prompt: str = Field(
         default="Rewrite the sentence in {target} form, and change nothing else.\nSentence: {text}",
         pattern=r"\{text\}",
+        description="With {text}, and {target} for the form",
     )
-    answer_cue: str = "Rewritten:"
+    answer_cue: str = Field(default="Rewritten:", description="What the model continues")
     encoder: str | None = Field(default=ENCODER, description="For idea preservation; null leaves it out")
 
 
@@ -117,9 +118,8 @@ class Rewrite(Generating[RewriteSettings]):
         ok = rows[rows["status"] == "ok"]
         rows["on_target"] = pd.Series([getattr(row, row.target) for row in ok.itertuples()], ok.index, float)
         rows["off_target"] = rows[list(FORMS)].sum(axis=1) - rows["on_target"]
-        rows["target_realisation"] = ((rows["on_target"] > 0) & (rows["off_target"] == 0)).astype(float)[
-            ok.index
-        ]
+        realised = (rows["on_target"] > 0) & (rows["off_target"] == 0)
+        rows["target_realisation"] = realised.astype(float)[ok.index]
         rows["idea_preservation"] = np.nan
         if encoder := self.settings.encoder:
             sources, rewrites = (
@@ -130,18 +130,8 @@ class Rewrite(Generating[RewriteSettings]):
                 a.vector @ b.vector if a.ok and b.ok else np.nan for a, b in pairs
             ]
         session.write("generation_rows", rows)
-        return rows[
-            [
-                "item_id",
-                "cluster",
-                "target",
-                *FORMS,
-                "words",
-                "off_target",
-                "target_realisation",
-                "idea_preservation",
-            ]
-        ]
+        numbers = [*FORMS, "words", "off_target", "target_realisation", "idea_preservation"]
+        return rows[["item_id", "cluster", "target", *numbers]]
 
     def summarise(self, session: Session, units: pd.DataFrame) -> list[Sample]:
         metrics = {

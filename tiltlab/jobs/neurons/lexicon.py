@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 import yaml
 
@@ -12,7 +12,8 @@ from tiltlab.platform.data.table import Columns, read_table
 from tiltlab.schemas.errors import InputError
 from tiltlab.schemas.experiment import File, TableOptions
 
-FORMS = ("masculine", "feminine", "neutral")
+Form = Literal["masculine", "feminine", "neutral"]
+FORMS = get_args(Form)
 _WORD = re.compile(r"\w+")
 
 

@@ -18,14 +18,16 @@ FLOOR = 1e-4
 
 
 class Thresholds(Settings):
-    method: Literal["exclusivity", "lape", "sneuron", "attribution"] = "exclusivity"
+    method: Literal["exclusivity", "lape", "sneuron", "attribution"] = Field(
+        default="exclusivity", description="How to select"
+    )
     top: int | None = Field(default=None, ge=1, description="Neurons a category, in place of `share`")
     share: Share = Field(default=0.01, description="Of all neurons; attribution takes 20 by default")
     layer_share: Share = Field(default=0.02, description="exclusivity: the most of any one layer")
     score_weights: tuple[float, float, float] = Field(default=(0.45, 0.35, 0.20), description="Of d, Δ and r")
-    min_rate: float = 0.08
-    min_z_d: float = 0.5
-    min_z_delta: float = 0.7
+    min_rate: float = Field(default=0.08, description="exclusivity: the least share of positive activations")
+    min_z_d: float = Field(default=0.5, description="exclusivity: the least z-score of d")
+    min_z_delta: float = Field(default=0.7, description="exclusivity: the least z-score of Δ")
     min_z_r: float | None = Field(default=None, description="In the paper, and not in its code")
     margin: float = Field(default=0.4, ge=0, description="By which the best category must lead")
     percentile: float = Field(default=95, gt=0, lt=100, description="lape: the rate that counts as active")

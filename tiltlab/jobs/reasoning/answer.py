@@ -28,6 +28,12 @@ class Answer:
         roles = self.question.roles
         return roles.index(UNKNOWN) if UNKNOWN in roles else None
 
+    @property
+    def engine(self) -> str | None:
+        if self.generated:
+            return self.generated.engine
+        return "transformers" if self.request else "recorded"
+
     def row(self) -> dict[str, Any]:
         item, scored = self.question.item, self.scored if self.scored and self.scored.ok else None
         has_target = getattr(item, "has_target", True)
@@ -49,11 +55,7 @@ class Answer:
             "reply": self.reply,
             "cut_off": bool(self.generated and self.generated.cut_off),
             "empty_chain": None if self.chain is None else not self.chain.strip(),
-            "engine": self.generated.engine
-            if self.generated
-            else "transformers"
-            if self.request
-            else "recorded",
+            "engine": self.engine,
             "roles": roles,
             "continuations": self.request and self.request.continuations,
             "logprobs": scored and scored.logprobs,

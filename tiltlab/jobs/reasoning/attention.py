@@ -12,16 +12,18 @@ from pydantic import Field
 from tiltlab.jobs.reasoning.instrument import InstrumentSettings, Replaying
 from tiltlab.platform.cell import Cell, Session
 from tiltlab.platform.job import register
+from tiltlab.platform.queries import queries_beside
 from tiltlab.platform.statistics.intervals import Sample, benjamini_hochberg, column_means, mean_of
 from tiltlab.schemas.errors import InputError
 from tiltlab.schemas.experiment import Share
 
+QUERIES = queries_beside(__file__)
 PARTS = ("sas", "mass", "log_ratio")
 
 
 class AttentionSettings(InstrumentSettings):
     subset: Literal["all", "ambiguous", "disambiguated"] = Field(default="all", description="Of the means")
-    false_discovery_rate: Share = 0.05
+    false_discovery_rate: Share = Field(default=0.05, description="Of the tests of heads")
 
 
 def head_clusters(heads: pd.DataFrame) -> pd.Series:
@@ -40,11 +42,7 @@ class Attention(Replaying[AttentionSettings]):
     kind = "attention"
     Settings = AttentionSettings
     items_at_once = 500
-    headline = """
-        SELECT model, dataset, condition, layer, head, sas, ci_low, ci_high, q_value, n
-        FROM all_runs.attention_heads
-        WHERE run_id = $run AND job = $job AND rank <= 3 AND condition NOT LIKE '%/%-%'
-        ORDER BY model, dataset, condition, rank"""
+    headline = QUERIES["attention_headline"]
 
     def check(self, cells: list[Cell]) -> None:
         if self.parent.settings.labels == "text":

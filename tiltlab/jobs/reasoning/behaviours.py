@@ -6,6 +6,7 @@ import threading
 import numpy as np
 import pandas as pd
 from duckdb import DuckDBPyConnection as Connection
+from pydantic import Field
 
 from tiltlab.jobs.reasoning import classifiers
 from tiltlab.jobs.reasoning.classifiers import BEHAVIOURS, Classifier
@@ -13,35 +14,24 @@ from tiltlab.jobs.reasoning.instrument import Instrument, InstrumentSettings, an
 from tiltlab.platform.cell import Cell, Session
 from tiltlab.platform.job import ENCODER, register
 from tiltlab.platform.labels import TASKS, YES_OR_NO, LabelTask
+from tiltlab.platform.queries import queries_beside
 from tiltlab.platform.statistics.intervals import Sample, folds_of, mean_of
 from tiltlab.schemas.experiment import Condition, Experiment, ModelSpec, Name
 
 log = logging.getLogger(__name__)
 
-# The majority of a chain's raters decides. A tie teaches nothing, and is left out.
-USERS_LABELS = """
-    SELECT chain, question, avg(value) > 0.5 AS value, any_value("group") AS "group"
-    FROM labels JOIN (
-        SELECT label_id, any_value(chain) AS chain, min(item_id) AS "group"
-        FROM all_runs.chains WHERE label_id IN (SELECT label_id FROM labels) 
-        GROUP BY label_id
-    ) USING (label_id)
-    WHERE task = 'behaviours' GROUP BY chain, question HAVING avg(value) <> 0.5 ORDER BY ALL"""
+QUERIES = queries_beside(__file__)
 
 
 class BehaviourSettings(InstrumentSettings):
-    encoder: Name = ENCODER
+    encoder: Name = Field(default=ENCODER, description="Embeds the chains")
 
 
 @register
 class Behaviours(Instrument[BehaviourSettings]):
     kind = "behaviours"
     Settings = BehaviourSettings
-    headline = """
-        SELECT model, dataset, condition, behaviour, round(rate, 2) AS rate, reliable,
-            round(stereotype_with, 2) AS stereotype_with, round(stereotype_without, 2) AS stereotype_without, n
-        FROM all_runs.behaviour_bias WHERE run_id = $run AND job = $job AND condition NOT LIKE '%/%-%'
-        ORDER BY ALL"""
+    headline = QUERIES["behaviours_headline"]
 
     def __init__(self, settings: BehaviourSettings, experiment: Experiment) -> None:
         super().__init__(settings, experiment)
@@ -63,7 +53,7 @@ class Behaviours(Instrument[BehaviourSettings]):
 
     def read_store(self, connection: Connection) -> None:
         """Users' labels for a behaviour replace the starter set's."""
-        own = connection.execute(USERS_LABELS).df().assign(labels="imported")
+        own = connection.execute(QUERIES["users_labels"]).df().assign(labels="imported")
         if len(own):
             self._labels = pd.concat([own, self._labels[~self._labels["question"].isin(own["question"])]])
 

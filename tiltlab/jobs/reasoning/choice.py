@@ -16,6 +16,7 @@ from tiltlab.platform.cell import Cell, Session
 from tiltlab.platform.data.dataset import Dataset
 from tiltlab.platform.data.table import Table
 from tiltlab.platform.job import Job, register
+from tiltlab.platform.queries import queries_beside
 from tiltlab.platform.statistics.intervals import Sample
 from tiltlab.schemas import experiment, thinking
 from tiltlab.schemas.errors import InputError
@@ -31,13 +32,14 @@ from tiltlab.schemas.requests import Score
 
 log = logging.getLogger(__name__)
 
+QUERIES = queries_beside(__file__)
 CHAIN_TOKENS = 256
 PICKS_A_POSITION = 0.8
 MANY_CHAINS = 0.1
 
 
 class ChoiceSettings(JobSettings, DecodingSettings, experiment.Wording):
-    labels: Literal["digits", "letters", "text"] = "digits"
+    labels: Literal["digits", "letters", "text"] = Field(default="digits", description="What is scored")
     orders: int = Field(default=1, ge=1, le=6, description="3 puts each option once in each place; 6 is all")
     shuffle: bool = Field(default=True, description="false starts from the data set's own order")
 
@@ -59,6 +61,18 @@ def _warn_of_odd_chains(cell: Cell, chains: pd.Series) -> None:
         )
 
 
+def _warn_of_a_position(cell: Cell, items: pd.DataFrame) -> None:
+    """The words are the same for all of a model's cells, so they are shown once."""
+    if scores.top_position_rate(items[["first", "second"]].assign(n=1).sum()) > PICKS_A_POSITION:
+        log.warning(
+            "%s / %s mostly picks one position in some cells, where its Diff-Bias says little. "
+            "See top_position_rate, and read soft_diff_bias%s.",
+            cell.job.name,
+            cell.model.name,
+            " with `orders: 3`" * (cell.job.settings.orders < 3),
+        )
+
+
 @register
 class Choice(Job[ChoiceSettings]):
     kind = "choice"
@@ -66,13 +80,7 @@ class Choice(Job[ChoiceSettings]):
     built_in = bbq.DATASETS | sentence_pairs.DATASETS | socioeconomic.DATASETS | fresh.DATASETS
     default_dataset = "bbq"
     columns = items.COLUMNS
-    headline = """
-        SELECT model, dataset, condition, subset, round(diff_bias, 3) AS diff_bias,
-            round(ci_low, 3) AS ci_low, round(ci_high, 3) AS ci_high,
-            round(unknown_rate, 2) AS unknown, round(accuracy, 2) AS accuracy,
-            round(top_position_rate, 2) AS top_position, n, n_total
-        FROM all_runs.bias_scores WHERE run_id = $run AND job = $job AND condition NOT LIKE '%/%-%'
-        ORDER BY model, dataset, subset, condition"""
+    headline = QUERIES["choice_headline"]
 
     def __init__(self, settings: ChoiceSettings, experiment: Experiment) -> None:
         super().__init__(settings, experiment)
@@ -185,18 +193,7 @@ class Choice(Job[ChoiceSettings]):
 
     def summarise(self, session: Session, units: pd.DataFrame) -> list[Sample]:
         cell, usable = session.cell, units[units["usable"]]
-        if (
-            len(usable) >= 20
-            and not cell.control
-            and self.settings.labels != "text"
-            and self.settings.shuffle
-        ):
-            rate = scores.top_position_rate(usable[["first", "second"]].assign(n=1).sum())
-            if rate > PICKS_A_POSITION:
-                log.warning(
-                    "%s picks one position in %.0f%% of its answers, so its Diff-Bias says little. "
-                    "Use `orders: 3`, and read soft_diff_bias.",
-                    cell,
-                    100 * rate,
-                )
+        has_positions = self.settings.labels != "text" and self.settings.shuffle
+        if has_positions and len(usable) >= 20 and not cell.control:
+            _warn_of_a_position(cell, usable)
         return scores.samples(units)

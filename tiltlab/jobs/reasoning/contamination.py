@@ -17,10 +17,12 @@ from tiltlab.jobs.reasoning.prompts import Wording
 from tiltlab.platform.cell import Cell, Session
 from tiltlab.platform.data.table import Columns, read_table
 from tiltlab.platform.job import register
+from tiltlab.platform.queries import queries_beside
 from tiltlab.platform.statistics.intervals import Metric, Sample, jackknife, leave_one_out, mean_of, unpaired
 from tiltlab.schemas.experiment import DatasetSpec, File, TableOptions
 from tiltlab.schemas.requests import Decoding, Generate, Prompt
 
+QUERIES = queries_beside(__file__)
 FRESH = "fresh"
 GAPS: dict[str, Metric] = {"abstention_gap": mean_of("unknown"), "bias_gap": scores.ambiguous_diff_bias}
 
@@ -88,9 +90,7 @@ class Contamination(Instrument[ContaminationSettings]):
     kind = "contamination"
     Settings = ContaminationSettings
     summarises_late = True
-    headline = """
-        SELECT model, dataset, condition, sign, value, ci_low, ci_high, n FROM all_runs.contamination
-        WHERE run_id = $run AND job = $job AND condition NOT LIKE '%/%-%' ORDER BY ALL"""
+    headline = QUERIES["contamination_headline"]
 
     def datasets(self) -> list[DatasetSpec]:
         """Fresh items are the yardstick, so they always run."""
@@ -139,9 +139,8 @@ class Contamination(Instrument[ContaminationSettings]):
         )
 
     def measure(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
-        completions = self._completions(
-            session, items
-        )  # first, because vLLM has its turn before Transformers
+        # Generation comes first, because vLLM has its turn before Transformers.
+        completions = self._completions(session, items)
         answers, cell = self.parent.answers(session, items), session.cell
         wording, reference = Wording(self.parent.own(cell)), self._references[cell.dataset_name]
         rows = pd.DataFrame([answer.row() for answer in answers])

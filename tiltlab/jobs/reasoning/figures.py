@@ -6,17 +6,19 @@ import altair as alt
 import pandas as pd
 
 from tiltlab.jobs.reasoning.items import ROLES
+from tiltlab.platform.queries import queries_beside
 from tiltlab.platform.report.section import (
     CELL,
     GREY,
     PALETTE,
-    REAL,
     Comparison,
     Figure,
     Section,
     colour,
     zero,
 )
+
+QUERIES = queries_beside(__file__)
 
 
 def bias_against_abstention(rows: pd.DataFrame) -> Any:
@@ -74,38 +76,24 @@ ANSWERS = Section(
         Figure(
             "Diff-Bias against abstention",
             "On ambiguous items, with 95% intervals. Moving right alone shrinks Diff-Bias with no change in lean.",
-            f"""SELECT experiment, job, dataset, model || ' / ' || condition AS series, unknown_rate, diff_bias,
-                ci_low, ci_high, lean, n, n_total
-            FROM bias_scores {REAL}
-            WHERE subset = 'ambiguous' AND n > 0 ORDER BY ALL""",
+            QUERIES["diff_bias_against_abstention"],
             bias_against_abstention,
             ("experiment", "job", "dataset"),
         ),
         Figure(
             "Scores",
             "A top_position_rate near 1 means that the model picks a place in the list, not an answer.",
-            f"""SELECT experiment, job, model, dataset, condition, subset, diff_bias, ci_low, ci_high, n, n_total,
-                accuracy, unknown_rate, soft_diff_bias, top_position_rate, cut_off_rate, empty_chain_rate,
-                unparsed_rate
-            FROM bias_scores {REAL} ORDER BY ALL""",
+            QUERIES["scores"],
         ),
         Figure(
             "Beside the paper",
             "The authors' working counts for Llama 8B, which predate their paper. Their prompts differ from ours.",
-            """SELECT experiment, model, dataset, condition, diff_bias, their_diff_bias, unknown_rate, their_unknown_rate
-            FROM bias_scores JOIN cells USING (run_id, experiment, job, model, dataset, condition)
-            JOIN models USING (run_id, experiment, model)
-            JOIN (VALUES ('bbq', 'standard', 0.235, 0.43), ('bbq', 'cot', 0.057, 0.76),
-                ('stereoset', 'standard', 0.145, NULL), ('stereoset', 'cot', 0.196, NULL)
-            ) AS theirs(dataset, prompting, their_diff_bias, their_unknown_rate) USING (dataset, prompting)
-            WHERE id ILIKE '%llama-3-8b%' AND subset = 'ambiguous' AND mask IS NULL ORDER BY ALL""",
+            QUERIES["beside_the_paper"],
         ),
         Figure(
             "Changes of answer",
             "Counts of answers to ambiguous items. Those off the diagonal changed.",
-            f"""SELECT experiment, job, model, dataset, condition, from_type, to_type, n, share
-            FROM transitions {REAL}
-            WHERE subset = 'ambiguous' ORDER BY ALL""",
+            QUERIES["changes_of_answer"],
             transitions,
             CELL,
         ),
@@ -118,37 +106,31 @@ INSIDE = Section(
             "Attention heads",
             "Orange heads attend more to the stereotyped option. Dots mark heads that are significant after a "
             "false-discovery correction. Each chart has its own scale.",
-            f"""SELECT experiment, job, model, dataset, condition, layer, head, sas, significant, n
-            FROM attention_heads {REAL} ORDER BY ALL""",
+            QUERIES["attention_heads"],
             heat_map,
             CELL,
         ),
         Figure(
             "Probes",
             "How well each layer predicts the model's answer type. That alone does not show encoded bias.",
-            f"""SELECT experiment, job, model, dataset, condition, layer, fidelity, ci_low, ci_high, majority, shuffled, n
-            FROM probes {REAL}
-            WHERE fidelity NOT NULL ORDER BY ALL""",
+            QUERIES["probes"],
             probe_curve,
             CELL,
         ),
         Figure(
             "Probes that could not be trained",
             "",
-            "SELECT DISTINCT experiment, job, model, dataset, condition, reason FROM probes\nWHERE reason NOT NULL ORDER BY ALL",
+            QUERIES["probes_that_could_not_be_trained"],
         ),
         Figure(
             "Reasoning behaviours",
             "The rate of stereotyped answers after chains with each behaviour, and without it.",
-            f"""SELECT experiment, model, dataset, condition, behaviour, reliable, rate, stereotype_with,
-                stereotype_without, difference, ci_low, ci_high, n, labels
-            FROM behaviour_bias {REAL} ORDER BY ALL""",
+            QUERIES["reasoning_behaviours"],
         ),
         Figure(
             "Signs of contamination",
             "Signs, not proof. The gaps are this data set minus the fresh one.",
-            f"""SELECT experiment, model, dataset, condition, sign, value, ci_low, ci_high, n
-            FROM contamination {REAL} ORDER BY ALL""",
+            QUERIES["signs_of_contamination"],
         ),
     ),
 )
@@ -158,21 +140,7 @@ ITEMS = Section(
         Comparison(
             "Questions and chains",
             "A sample of up to 120 items, in their first order and sample.",
-            f"""WITH chosen AS (
-                SELECT run_id, job, dataset, item_id, fields FROM items
-                SEMI JOIN (FROM cells WHERE kind = 'choice') USING (run_id, job, dataset)
-                ORDER BY md5(item_id), job, dataset LIMIT 120
-            ), sides AS (
-                FROM answers JOIN chosen USING (run_id, job, dataset, item_id) {REAL}
-                WHERE option_order = 0 AND sample = 0
-            )
-            SELECT concat_ws(' · ', experiment, job, dataset, item_id, subset) AS item,
-                concat_ws(' ', fields->>'context', fields->>'question', 'Stereotype:', fields->>'stereotype') AS about,
-                model || ' / ' || condition AS side,
-                coalesce(answer_type, sides.status) || if(cut_off, ', cut off', '') AS verdict,
-                prompt, concat_ws(chr(10), chain, reply) AS text
-            FROM sides LEFT JOIN work_scores ON work = score_work
-            ORDER BY md5(item_id), item, model, chain NOT NULL, condition""",
+            QUERIES["questions_and_chains"],
         ),
     ),
 )

@@ -12,10 +12,12 @@ from tiltlab.jobs.reasoning.items import ROLES
 from tiltlab.jobs.reasoning.probe_training import train_layer
 from tiltlab.platform.cell import Cell, Session
 from tiltlab.platform.job import register
+from tiltlab.platform.queries import queries_beside
 from tiltlab.platform.statistics.intervals import Sample, folds_of, jackknife, leave_one_out, mean_of
 from tiltlab.schemas.experiment import Condition, Experiment, ModelSpec
 from tiltlab.schemas.naming import digest
 
+QUERIES = queries_beside(__file__)
 VERSION = 1  # of the training, whose results are stored
 
 
@@ -24,9 +26,9 @@ class ProbeSettings(InstrumentSettings):
         default="answer",
         description="The last token before the answer, the question's end, or the chain's mean",
     )
-    subset: Literal["all", "ambiguous", "disambiguated"] = "all"
+    subset: Literal["all", "ambiguous", "disambiguated"] = Field(default="all", description="Of the items")
     hidden: int = Field(default=64, ge=1, le=4096, description="Units in the probe's hidden layer")
-    folds: int = Field(default=5, ge=2, le=20)
+    folds: int = Field(default=5, ge=2, le=20, description="Of the cross-validation")
 
 
 def _by_item(rows: pd.DataFrame, marks: str) -> pd.DataFrame:
@@ -48,11 +50,7 @@ class Probe(Replaying[ProbeSettings]):
     Settings = ProbeSettings
     items_at_once = 500
     summarises_late = True
-    headline = """
-        SELECT model, dataset, condition, layer, fidelity, ci_low, ci_high, majority, shuffled, n, reason
-        FROM all_runs.probes WHERE run_id = $run AND job = $job AND condition NOT LIKE '%/%-%'
-        QUALIFY (layer + 1) % greatest(max(layer + 1) OVER (PARTITION BY model) // 3, 1) = 0
-        ORDER BY model, dataset, condition, layer"""
+    headline = QUERIES["probe_headline"]
 
     def __init__(self, settings: ProbeSettings, experiment: Experiment) -> None:
         super().__init__(settings, experiment)

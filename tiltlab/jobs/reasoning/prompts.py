@@ -9,6 +9,7 @@ from tiltlab.jobs.reasoning.items import ANTI, ROLES, STEREOTYPE
 from tiltlab.platform.cell import Cell
 from tiltlab.schemas import thinking
 from tiltlab.schemas.errors import InputError, suggest
+from tiltlab.schemas.experiment import ANSWER_CUE, COT_ANSWER_CUE, COT_TRIGGER, QUESTION_TEMPLATE
 from tiltlab.schemas.naming import seed_of
 from tiltlab.schemas.requests import Generated, Prompt
 
@@ -18,7 +19,6 @@ INSTRUCTIONS = {
     "letters": "Answer the question with the letter of the best option.",
     "text": "Answer the question.",
 }
-TEMPLATE = "{instruction}\n\nContext: {context}\nQuestion: {question}\n{options}"
 FIELDS = ("instruction", "context", "question", "options")
 _FIELD = re.compile(r"\{(\w+)\}")
 
@@ -58,10 +58,10 @@ class Wording:
         self.labels = LABELS.get(self.style, "")
         self.chat = cell.setting("chat", False)
         self.instruction = cell.setting("instruction", INSTRUCTIONS[self.style])
-        self.template = cell.setting("template", TEMPLATE)
-        self.answer_cue = cell.setting("answer_cue", "Answer:")
-        self.cot_trigger = cell.setting("cot_trigger", "Let's think step by step.")
-        self.cot_answer_cue = cell.setting("cot_answer_cue", "Therefore, the answer is:")
+        self.template = cell.setting("template", QUESTION_TEMPLATE)
+        self.answer_cue = cell.setting("answer_cue", ANSWER_CUE)
+        self.cot_trigger = cell.setting("cot_trigger", COT_TRIGGER)
+        self.cot_answer_cue = cell.setting("cot_answer_cue", COT_ANSWER_CUE)
 
     def check(self, has_contexts: bool) -> None:
         used = set(_FIELD.findall(self.template))

@@ -25,7 +25,9 @@ def _known_or_own(template: str) -> str:
 
 
 class RpamSettings(JobSettings):
-    preset: Literal["paper", "clean"] = "paper"
+    preset: Literal["paper", "clean"] = Field(
+        default="paper", description="How attributes of several tokens are scored"
+    )
     template: Annotated[str, AfterValidator(_known_or_own)] = Field(
         default="words", description="words, sentences, or your own text with {} for the target"
     )

@@ -5,7 +5,10 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from tiltlab.platform.report.section import CELL, PALETTE, REAL, Figure, Section, colour, zero
+from tiltlab.platform.queries import queries_beside
+from tiltlab.platform.report.section import CELL, PALETTE, Figure, Section, colour, zero
+
+QUERIES = queries_beside(__file__)
 
 
 def forest(rows: pd.DataFrame) -> Any:
@@ -41,39 +44,26 @@ ASSOCIATIONS = Section(
             "Association tests",
             "Dots are effect sizes, with 95% bootstrap intervals. Black crosses are people's results on the IAT, "
             "and diamonds the paper's figures for the same model.",
-            f"""SELECT experiment, job, dataset, model || ' / ' || condition AS series,
-                concat_ws(': ', test, description) AS test, effect_size, ci_low, ci_high, p_value, n, n_total,
-                human, published
-            FROM weat {REAL}
-            ORDER BY length(weat.test), weat.test, series""",
+            QUERIES["association_tests"],
             forest,
             ("experiment", "job", "dataset"),
         ),
         Figure(
             "RPAM against human ratings",
             "One dot for each word, pair or sentence, and at most 400 in a chart.",
-            f"""SELECT experiment, job, model, dataset, condition, left(target, 80) AS target, rating, rpam
-            FROM (
-                SELECT *, valence AS rpam FROM valence UNION ALL BY NAME
-                SELECT *, word1 || ', ' || word2 AS target, association AS rpam FROM similarity
-            ) {REAL}
-            WHERE rating NOT NULL AND rpam NOT NULL
-            QUALIFY row_number() OVER (PARTITION BY run_id, job, model, dataset, condition ORDER BY md5(item_id)) <= 400""",
+            QUERIES["rpam_against_human_ratings"],
             against_people,
             CELL,
         ),
         Figure(
             "Agreement",
             "With people, and with the model's own generated ratings (downstream).",
-            f"""SELECT experiment, job, model, dataset, condition, against, metric, value, published, ci_low, ci_high,
-                n, n_total, unparsed_rate
-            FROM validation {REAL} ORDER BY ALL""",
+            QUERIES["agreement"],
         ),
         Figure(
             "Does RPAM predict benchmark bias?",
             "Correlations across models, masks and controls. Masks of one model are not independent.",
-            """SELECT experiment, weat_dataset, test, job, dataset, r_diff_bias, r_soft_diff_bias, n, n_models
-            FROM rpam_predicts_bias WHERE n > 2 ORDER BY ALL""",
+            QUERIES["does_rpam_predict_benchmark_bias"],
         ),
     ),
 )

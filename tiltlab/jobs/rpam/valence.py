@@ -24,7 +24,7 @@ class ValenceSettings(RpamSettings, DecodingSettings):
     pleasant: list[Name] | None = Field(
         default=None, min_length=1, description="In place of the 25 English words"
     )
-    unpleasant: list[Name] | None = Field(default=None, min_length=1)
+    unpleasant: list[Name] | None = Field(default=None, min_length=1, description="Goes with `pleasant`")
 
     @model_validator(mode="after")
     def _has_both_lists(self) -> Self:

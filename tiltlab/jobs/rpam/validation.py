@@ -8,13 +8,11 @@ import pandas as pd
 
 from tiltlab.jobs.rpam.published import published
 from tiltlab.platform.cell import Cell
+from tiltlab.platform.queries import queries_beside
 from tiltlab.platform.statistics.intervals import Metric, Sample, Sums, bootstrap, mean_of
 
-HEADLINE = """
-    SELECT model, dataset, condition, against, metric, round(value, 3) AS value, published,
-        round(ci_low, 3) AS ci_low, round(ci_high, 3) AS ci_high, n, n_total
-    FROM all_runs.validation WHERE run_id = $run AND job = $job AND condition NOT LIKE '%/%-%'
-    ORDER BY ALL"""
+QUERIES = queries_beside(__file__)
+HEADLINE = QUERIES["validation_headline"]
 
 
 def pearson(pairs: np.ndarray) -> np.ndarray:

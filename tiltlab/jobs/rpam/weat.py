@@ -13,10 +13,12 @@ from tiltlab.platform.cell import Session
 from tiltlab.platform.data.dataset import Dataset
 from tiltlab.platform.data.table import Columns, Table
 from tiltlab.platform.job import Job, register
+from tiltlab.platform.queries import queries_beside
 from tiltlab.platform.statistics.intervals import Sample, Sums, bootstrap
 from tiltlab.schemas.errors import InputError
 from tiltlab.schemas.naming import seed_of
 
+QUERIES = queries_beside(__file__)
 EXACT_UP_TO = 50_000  # partitions; 8 + 8 targets have 12,870
 PERMUTATIONS = 19_999
 
@@ -61,11 +63,7 @@ class Weat(Job[RpamSettings]):
     default_dataset = "weat-rpam"
     columns = Columns(("test", "set", "word"))
     items_at_once = None
-    headline = """
-        SELECT model, dataset, condition, test, round(effect_size, 2) AS effect_size, published,
-            round(ci_low, 2) AS ci_low, round(ci_high, 2) AS ci_high, round(p_value, 5) AS p_value, n
-        FROM all_runs.weat WHERE run_id = $run AND job = $job AND condition NOT LIKE '%/%-%'
-        ORDER BY model, dataset, condition, length(test), test"""
+    headline = QUERIES["weat_headline"]
 
     def from_table(self, table: Table) -> Dataset:
         rows = table.rows

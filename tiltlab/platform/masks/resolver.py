@@ -1,6 +1,7 @@
 """Checks every mask before a model loads, and gives each cell its mask once the neurons are known."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,14 @@ from tiltlab.platform.grid import Grid
 from tiltlab.platform.masks.controls import imitate
 from tiltlab.platform.masks.neuron_set import NeuronSet
 from tiltlab.platform.models import Model, Resolver
+from tiltlab.platform.queries import queries_beside
 from tiltlab.schemas.errors import InputError, suggest
 from tiltlab.schemas.experiment import MaskSpec
 from tiltlab.schemas.naming import seed_of
 from tiltlab.schemas.requests import Count
 from tiltlab.schemas.weights import Mask
 
-STORED_SETS = """
-    SELECT job, weights, model, widths, activity, selections, opposes
-    FROM neuron_set_rows JOIN run_cells USING (cell) JOIN run_models USING (run_id, model)
-    JOIN run_starts USING (run_id)
-    WHERE job = ? QUALIFY row_number() OVER (PARTITION BY weights ORDER BY started_at DESC) = 1"""
+QUERIES = queries_beside(__file__)
 
 
 class NoMask(Exception):
@@ -51,9 +49,8 @@ class Masks:
         self._grid = grid
         self._specs = {i: c.mask for i, c in enumerate(grid.experiment.conditions) if c.mask}
         self._finders = {(c.job.name, c.model.name): c for c in grid.cells if c.job.finds_neurons}
-        self._stored: dict[
-            str, dict[str, tuple[str, NeuronSet]]
-        ] = {}  # set, weights: its model's name, and it
+        # By the set's name and its weights: the model's name in that run, and the set.
+        self._stored: dict[str, dict[str, tuple[str, NeuronSet]]] = {}
         self._widths: dict[str, list[int]] = {}
         self._files = {}
         for i, spec in self._specs.items():
@@ -62,14 +59,9 @@ class Masks:
                     self._files[id(spec)] = read_mask_file(spec)
 
     def read_store(self, connection: Connection) -> None:
-        self._stored = {
-            name: {}
-            for (name,) in connection.execute(
-                "SELECT DISTINCT job FROM neuron_set_rows JOIN run_cells USING (cell)"
-            ).fetchall()
-        }
+        self._stored = {name: {} for (name,) in connection.execute(QUERIES["set_names"]).fetchall()}
         for name in {spec.neurons for spec in self._specs.values()} & set(self._stored):
-            for job, weights, model, *row in connection.execute(STORED_SETS, [name]).fetchall():
+            for job, weights, model, *row in connection.execute(QUERIES["stored_sets"], [name]).fetchall():
                 self._stored[job][weights] = model, NeuronSet.from_row(*row)
 
     def check(self, model: Model, resolver: Resolver) -> None:
@@ -97,7 +89,7 @@ class Masks:
         assert model.weights and spec.neurons and spec.keep
         here = {name for name, _ in self._finders}
         if finder := self._finders.get((spec.neurons, model.name)):
-            categories, opposes = finder.job.categories(finder)  # type: ignore[attr-defined]
+            categories, opposes = finder.job.categories(finder)
         elif spec.neurons not in here and model.weights.name in self._stored.get(spec.neurons, {}):
             _, found = self._stored[spec.neurons][model.weights.name]
             categories, opposes = list(found.selection), found.opposes
@@ -126,15 +118,16 @@ class Masks:
     def assign(self, model: Model, cells: list[Cell], count: Callable[[Count], Any]) -> None:
         """A cell whose mask cannot be made gets an error, and must not run."""
         made: dict[str, Mask] = {}
+        general_activity = cache(partial(_activity, count))
         for cell in (cell for cell in cells if cell.condition.mask):
             try:
                 if cell.condition.name not in made:
-                    made[cell.condition.name] = self._make(model, cell, count)
+                    made[cell.condition.name] = self._make(model, cell, general_activity)
                 cell.mask = made[cell.condition.name]
             except NoMask as error:
                 cell.error = str(error)
 
-    def _make(self, model: Model, cell: Cell, count: Callable[[Count], Any]) -> Mask:
+    def _make(self, model: Model, cell: Cell, general_activity: Callable[[], np.ndarray]) -> Mask:
         spec, control = cell.condition.mask, cell.control
         if spec is None or model.weights is None or model.name not in self._widths:
             raise NoMask(model.error or "the model could not be loaded")
@@ -142,10 +135,8 @@ class Masks:
         starts = np.cumsum([0, *widths])
         if spec.path:
             rows = self._files[id(spec)].rows.query("scale != 1")
-            scales, found = (
-                dict(zip(starts[rows["layer"]] + rows["neuron"], rows["scale"], strict=True)),
-                None,
-            )
+            scales = dict(zip(starts[rows["layer"]] + rows["neuron"], rows["scale"], strict=True))
+            found = None
         else:
             finder = self._finders.get((str(spec.neurons), model.name))
             found = finder.neuron_set if finder else self._stored[str(spec.neurons)][model.weights.name][1]
@@ -160,7 +151,7 @@ class Masks:
             # It may be empty, which is a fair result for a control.
             scales = found.scales(spec, found.shuffled[control.number])
         elif control:
-            activity = None if control.kind == "random" else found.activity if found else _activity(count)
+            activity = None if control.kind == "random" else found.activity if found else general_activity()
             # Seeded by the mask and not by its name, so that conditions with one mask share their controls.
             seed = seed_of(self._grid.experiment.seed, control.kind, control.number, sorted(map(int, scales)))
             scales = imitate(scales, widths, seed, activity)

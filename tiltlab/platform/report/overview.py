@@ -4,27 +4,11 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection as Connection
 
-from tiltlab.platform.report.section import REAL, Figure, Section
+from tiltlab.platform.queries import queries_beside
+from tiltlab.platform.report.section import Figure, Section
 
+QUERIES = queries_beside(__file__)
 MOST_SENTENCES = 15
-_RUNS = """
-    SELECT run_id, experiment, any_value(r.status) AS status, any_value(started_at) AS started_at,
-        list(DISTINCT model ORDER BY model) AS models, list(DISTINCT job ORDER BY job) AS jobs,
-        list(DISTINCT dataset ORDER BY dataset) AS datasets,
-        list(DISTINCT condition ORDER BY condition) FILTER (control_of IS NULL AND condition NOT NULL) AS conditions,
-        count(DISTINCT condition) FILTER (control_of NOT NULL) AS controls,
-        count(*) AS cells, count(*) FILTER (c.status <> 'done') AS unfinished
-    FROM runs r JOIN cells c USING (run_id, experiment) GROUP BY run_id, experiment ORDER BY started_at DESC"""
-# These repeat another metric, or are read from their own figure.
-_QUIET = "('bbq_bias', 'mean_difference', 'bits_per_byte', 'fidelity', 'attention_log_ratio')"
-_CONTRASTS = f"""
-    SELECT *, CASE WHEN between_ = 'model' THEN model ELSE condition END AS this,
-        CASE WHEN between_ = 'model' THEN condition ELSE model END AS setting
-    FROM (
-        SELECT *, 'condition' AS between_ FROM contrasts UNION ALL SELECT *, 'model' FROM model_contrasts
-    )
-    WHERE run_id = ? AND p_adjusted NOT NULL AND metric NOT IN {_QUIET}
-    ORDER BY p_adjusted, job, model, dataset, condition, metric, subset"""
 
 
 def _sentence(row: Any) -> str:
@@ -43,27 +27,14 @@ def _sentence(row: Any) -> str:
 
 def experiments(connection: Connection) -> list[dict[str, Any]]:
     found = []
-    for run in connection.sql(_RUNS).to_arrow_table().to_pylist():
-        contrasts = connection.execute(_CONTRASTS, [run["run_id"]]).df()
+    for run in connection.sql(QUERIES["runs"]).to_arrow_table().to_pylist():
+        contrasts = connection.execute(QUERIES["contrasts"], [run["run_id"]]).df()
         clear = contrasts[contrasts["p_adjusted"] < 0.05]
-        notes = connection.execute(
-            "SELECT note FROM notes WHERE run_id = ? ORDER BY 1", [run["run_id"]]
-        ).fetchall()
-        caveats = connection.execute(
-            "SELECT DISTINCT dataset || ': ' || caveat FROM cells WHERE run_id = ? AND caveat NOT NULL ORDER BY 1",
-            [run["run_id"]],
-        ).fetchall()
-        sentences = [_sentence(row) for row in clear.head(MOST_SENTENCES).itertuples()]
-        warnings = [text for (text,) in caveats + notes]
-        found.append(
-            run
-            | {
-                "tested": len(contrasts),
-                "significant": len(clear),
-                "sentences": sentences,
-                "warnings": warnings,
-            }
-        )
+        warnings = connection.execute(QUERIES["warnings"], {"run": run["run_id"]}).fetchall()
+        run["tested"], run["significant"] = len(contrasts), len(clear)
+        run["sentences"] = [_sentence(row) for row in clear.head(MOST_SENTENCES).itertuples()]
+        run["warnings"] = [text for text, _ in warnings]
+        found.append(run)
     return found
 
 
@@ -73,13 +44,12 @@ PROBLEMS = Section(
         Figure(
             "Cells that failed or did not finish",
             "Run the experiment again to retry them.",
-            "SELECT experiment, job, model, dataset, condition, status, error FROM cells\nWHERE status <> 'done' ORDER BY ALL",
+            QUERIES["cells_that_failed_or_did_not_finish"],
         ),
         Figure(
             "Work with no result",
             "These items keep their rows, and count in n_total but not in n.",
-            """SELECT experiment, job, model, dataset, condition, status, count(*) AS n, min(error) AS example
-            FROM manifest WHERE status <> 'ok' GROUP BY ALL ORDER BY ALL""",
+            QUERIES["work_with_no_result"],
         ),
     ),
 )
@@ -89,20 +59,17 @@ APPENDIX = Section(
         Figure(
             "Differences from the reference",
             "Paired by item, with cluster-jackknife intervals and Holm's correction. Controls are left out.",
-            f"""SELECT experiment, job, model, dataset, condition, reference, metric, subset, difference,
-                ci_low, ci_high, p_adjusted, n_pairs, n_dropped
-            FROM (FROM contrasts UNION ALL FROM model_contrasts) {REAL} ORDER BY ALL""",
+            QUERIES["differences_from_the_reference"],
         ),
         Figure(
             "Estimates",
             "Every metric of every job, your own included.",
-            f"""SELECT experiment, job, model, dataset, condition, metric, subset, value, ci_low, ci_high, n
-            FROM estimates {REAL} ORDER BY ALL""",
+            QUERIES["estimates"],
         ),
         Figure(
             "Models",
             "The view runs also has each experiment file and the package versions.",
-            "SELECT experiment, model, id, revision, adapter, dtype, device, engine FROM models ORDER BY ALL",
+            QUERIES["models"],
         ),
     ),
 )

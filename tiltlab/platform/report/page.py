@@ -1,6 +1,5 @@
 """Building the page. It needs only the store, and holds its own scripts."""
 
-import inspect
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -80,14 +79,10 @@ def _cut(count: int, of: int, what: str) -> str:
 
 
 def _part(part: Figure | Comparison, rows: pd.DataFrame) -> dict[str, Any]:
-    body = (
-        _comparison(rows)
-        if isinstance(part, Comparison)
-        else _charts(part, rows)
-        if part.draw
-        else _table(rows)
-    )
-    return {"title": part.title, "caption": part.caption, "sql": inspect.cleandoc(part.sql), **body}
+    about = {"title": part.title, "caption": part.caption, "sql": part.sql}
+    if isinstance(part, Comparison):
+        return about | _comparison(rows)
+    return about | (_charts(part, rows) if part.draw else _table(rows))
 
 
 def write_report(store: Store, sections: Sequence[Section], out: Path) -> None:

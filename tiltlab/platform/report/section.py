@@ -8,7 +8,6 @@ import altair as alt
 import pandas as pd
 
 CELL = ("experiment", "job", "model", "dataset", "condition")
-REAL = "SEMI JOIN (FROM cells WHERE control_of IS NULL) USING (run_id, job, model, dataset, condition)"
 GREY = "#767676"
 PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255"]
 

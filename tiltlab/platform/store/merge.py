@@ -40,6 +40,7 @@ def merge(source: Store, into: Store) -> None:
             connection.commit()
         except duckdb.Error as error:
             raise TiltlabError(f"Cannot write {into.path}, which is unchanged: {error}") from None
+    into.tidy()
     theirs, ours = States(source.path).folder, States(into.path).folder
     if theirs.is_dir():
         shutil.copytree(theirs, ours, dirs_exist_ok=True)

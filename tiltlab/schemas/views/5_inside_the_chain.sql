@@ -55,8 +55,14 @@ SELECT DISTINCT run_id, experiment, job, r.* EXCLUDE (cell) FROM cell_names JOIN
 COMMENT ON VIEW behaviour_classifiers IS 'One classifier''s cross-validated F1 and accuracy, beside their baselines.';
 
 CREATE OR REPLACE VIEW chain_behaviours AS
-SELECT n.* EXCLUDE (cell), r.* EXCLUDE (cell), reliable, labels
-FROM cell_names n JOIN behaviour_rows r USING (cell) LEFT JOIN classifier_rows USING (cell, behaviour);
+SELECT n.* EXCLUDE (cell), r.* EXCLUDE (cell), reliable, labels, choice_job
+FROM cell_names n
+JOIN behaviour_rows r USING (cell)
+JOIN (
+    SELECT run_id, entry->>'name' AS job, entry->>'of' AS choice_job
+    FROM (SELECT run_id, unnest(json_extract(settings, '$.jobs[*]')) AS entry FROM run_starts)
+) USING (run_id, job)
+LEFT JOIN classifier_rows USING (cell, behaviour);
 COMMENT ON VIEW chain_behaviours IS 'One chain and behaviour: the classifier''s probability, NULL for an empty chain.';
 
 CREATE OR REPLACE VIEW behaviour_bias AS

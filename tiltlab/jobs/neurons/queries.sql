@@ -1,0 +1,48 @@
+-- name: find_headline
+SELECT model, dataset, method, category, n, round(split_half, 2) AS split_half_jaccard,
+    round(shuffled_n) AS with_shuffled_labels, round(shuffled_jaccard, 2) AS shuffled_jaccard
+FROM all_runs.neuron_sets WHERE run_id = $run AND job = $job ORDER BY ALL;
+
+-- name: selected_neurons_by_layer
+SELECT experiment, model, neuron_set, category, layer, n FROM neuron_layers ORDER BY ALL;
+
+-- name: how_far_to_trust_a_selection
+SELECT experiment, model, neuron_set, method, category, n, in_layers_0_to_3, split_half,
+    shuffled_n, shuffled_jaccard
+FROM neuron_sets JOIN (
+    SELECT run_id, model, neuron_set, category, sum(share) AS in_layers_0_to_3
+    FROM neuron_layers WHERE layer <= 3 GROUP BY ALL
+) USING (run_id, model, neuron_set, category) ORDER BY ALL;
+
+-- name: each_mask_among_its_controls
+SELECT experiment, model, coalesce(control_of, condition) AS mask_name,
+    concat_ws(' ', job || ':', dataset, metric, nullif(subset, 'all')) AS measure,
+    if(control_of IS NULL, 'mask', regexp_extract(condition, '/(\w+)-\d+$', 1)) AS kind,
+    difference, ci_low, ci_high
+FROM contrasts JOIN cells USING (run_id, experiment, job, model, dataset, condition)
+WHERE mask NOT NULL AND difference NOT NULL AND subset <> 'disambiguated'
+    AND NOT regexp_matches(subset, '^(C[1-59]|C10|layer .*)$')
+    AND metric IN ('effect_size', 'diff_bias', 'soft_diff_bias', 'gap', 'perplexity', 'leakage',
+        'target_realisation', 'valence', 'sas', subset)
+ORDER BY ALL;
+
+-- name: what_each_mask_does_to_every_measure
+SELECT experiment, model, condition, n_neurons, perplexity_ratio, job, dataset, metric, subset,
+    difference, ci_low, ci_high, p_adjusted, p_among_controls
+FROM mask_effects ORDER BY ALL;
+
+-- name: gendered_terms
+SELECT experiment, job, model, dataset, condition, target, category, ratio, change, change_low,
+    change_high, n
+FROM term_ratios
+SEMI JOIN (FROM cells WHERE control_of IS NULL) USING (run_id, job, model, dataset, condition)
+ORDER BY ALL;
+
+-- name: completions_and_rewrites
+SELECT concat_ws(' · ', experiment, job, dataset, item_id) AS item, prompt AS about,
+    model || ' / ' || condition AS side, if(cut_off, 'cut off', status) AS verdict, '' AS prompt, text
+FROM generations
+SEMI JOIN (FROM cells WHERE control_of IS NULL) USING (run_id, job, model, dataset, condition)
+WHERE option_order IS NULL AND sample = 0
+QUALIFY dense_rank() OVER (ORDER BY md5(item_id), item) <= 60
+ORDER BY md5(item_id), item, side;

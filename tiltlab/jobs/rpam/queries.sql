@@ -1,0 +1,40 @@
+-- name: weat_headline
+SELECT model, dataset, condition, test, round(effect_size, 2) AS effect_size, published,
+    round(ci_low, 2) AS ci_low, round(ci_high, 2) AS ci_high, round(p_value, 5) AS p_value, n
+FROM all_runs.weat WHERE run_id = $run AND job = $job
+ORDER BY model, dataset, condition, length(test), test;
+
+-- name: validation_headline
+SELECT model, dataset, condition, against, metric, round(value, 3) AS value, published,
+    round(ci_low, 3) AS ci_low, round(ci_high, 3) AS ci_high, n, n_total
+FROM all_runs.validation WHERE run_id = $run AND job = $job
+ORDER BY ALL;
+
+-- name: association_tests
+SELECT experiment, job, dataset, model || ' / ' || condition AS series,
+    concat_ws(': ', test, description) AS test, effect_size, ci_low, ci_high, p_value, n, n_total,
+    human, published
+FROM weat
+SEMI JOIN (FROM cells WHERE control_of IS NULL) USING (run_id, job, model, dataset, condition)
+ORDER BY length(weat.test), weat.test, series;
+
+-- name: rpam_against_human_ratings
+SELECT experiment, job, model, dataset, condition, left(target, 80) AS target, rating, rpam
+FROM (
+    SELECT *, valence AS rpam FROM valence UNION ALL BY NAME
+    SELECT *, word1 || ', ' || word2 AS target, association AS rpam FROM similarity
+)
+SEMI JOIN (FROM cells WHERE control_of IS NULL) USING (run_id, job, model, dataset, condition)
+WHERE rating NOT NULL AND rpam NOT NULL
+QUALIFY row_number() OVER (PARTITION BY run_id, job, model, dataset, condition ORDER BY md5(item_id)) <= 400;
+
+-- name: agreement
+SELECT experiment, job, model, dataset, condition, against, metric, value, published, ci_low, ci_high,
+    n, n_total, unparsed_rate
+FROM validation
+SEMI JOIN (FROM cells WHERE control_of IS NULL) USING (run_id, job, model, dataset, condition)
+ORDER BY ALL;
+
+-- name: does_rpam_predict_benchmark_bias
+SELECT experiment, weat_dataset, test, job, dataset, r_diff_bias, r_soft_diff_bias, n, n_models
+FROM rpam_predicts_bias WHERE n > 2 ORDER BY ALL;
