@@ -8,6 +8,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from tiltlab.platform.data.dataset import BuiltIn, Dataset
 from tiltlab.platform.data.table import Columns, Table, read_table
+from tiltlab.platform.queries import queries_beside
 from tiltlab.platform.statistics.intervals import Sample
 from tiltlab.schemas.errors import InputError, suggest
 from tiltlab.schemas.experiment import Condition, DatasetSpec, Experiment, JobSettings, ModelSpec
@@ -36,9 +37,7 @@ class Job(Generic[S]):
     items_at_once: ClassVar[int | None] = 1000  # None: `measure` gets the whole data set
     finds_neurons: ClassVar[bool] = False  # runs first, unmasked, and sets its cell's `neuron_set`
     summarises_late: ClassVar[bool] = False  # once the model is unloaded, with every cell's `units` at hand
-    headline: ClassVar[str] = """
-        SELECT model, dataset, condition, metric, subset, value, ci_low, ci_high, n
-        FROM all_runs.estimates WHERE run_id = $run AND job = $job"""  # shown when a run ends
+    headline: ClassVar[str] = queries_beside(__file__)["estimates"]  # shown when a run ends
 
     def __init__(self, settings: S, experiment: Experiment) -> None:
         self.settings, self.experiment = settings, experiment
@@ -49,7 +48,10 @@ class Job(Generic[S]):
 
     def datasets(self) -> list[DatasetSpec]:
         if not self.settings.datasets and self.default_dataset is None:
-            raise InputError(f"`datasets` is needed. {suggest('', self.built_in)}")
+            raise InputError(
+                f"`datasets` is needed. Give a table with the columns {', '.join(self.columns.required)}, "
+                "as in `datasets: [{path: FILE}]`."
+            )
         return self.settings.datasets or [DatasetSpec(name=self.default_dataset or "")]
 
     def load(self, spec: DatasetSpec) -> Dataset:
