@@ -1,8 +1,8 @@
 """Generation with Transformers. Prompts are read as a trie, and finished sequences leave the batch."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import psutil
@@ -87,10 +87,16 @@ def generate(network: Network, tokens: Tokens, requests: Sequence[Generate]) -> 
     return [transcript.reply("transformers") for transcript in transcripts]
 
 
+def _free_bytes(device: torch.device) -> int:
+    if device.type == "cpu":
+        return psutil.virtual_memory().available
+    kept_for_reuse = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + kept_for_reuse
+
+
 def _groups(network: Network, transcripts: list[Transcript]) -> Iterator[list[Transcript]]:
     """Sequences that decode alike, as many as fit in a third of the free memory at their full length."""
-    config, on_cpu = network.config, network.device.type == "cpu"
-    free = psutil.virtual_memory().available if on_cpu else torch.cuda.mem_get_info(network.device)[0]
+    config, free = network.config, _free_bytes(network.device)
     shared = config.num_attention_heads // (
         getattr(config, "num_key_value_heads", None) or config.num_attention_heads
     )
@@ -105,10 +111,12 @@ def _groups(network: Network, transcripts: list[Transcript]) -> Iterator[list[Tr
 
 def _decode(network: Network, active: list[Transcript]) -> None:
     mask = network.neurons.mask
-    views = [nullcontext, network.neurons.unmasked] if mask and mask.contrastive else [nullcontext]
+    views: list[Callable[[], AbstractContextManager]] = [nullcontext]
+    if mask and mask.contrastive:
+        views.append(network.neurons.unmasked)
     caches = []
     for view in views:
-        with view():  # type: ignore[operator]
+        with view():
             caches.append(Cache(network, [transcript.prompt_ids for transcript in active]))
     while True:
         logits = contrast(caches[0].logits, caches[1].logits) if len(caches) > 1 else caches[0].logits
@@ -123,7 +131,7 @@ def _decode(network: Network, active: list[Transcript]) -> None:
         for view, cache in zip(views, caches, strict=True):
             if count < len(going):
                 cache.keep(rows)
-            with view():  # type: ignore[operator]
+            with view():
                 cache.advance([transcript.new_ids[-1] for transcript in active])
 
 

@@ -101,7 +101,7 @@ ORDER BY ALL;
 WITH chosen AS (
     SELECT run_id, job, dataset, item_id, fields FROM items
     SEMI JOIN (FROM cells WHERE kind = 'choice') USING (run_id, job, dataset)
-    ORDER BY md5(item_id), job, dataset LIMIT 120
+    ORDER BY md5(item_id), experiment, job, dataset LIMIT 120
 ), sides AS (
     FROM answers JOIN chosen USING (run_id, job, dataset, item_id)
     SEMI JOIN (FROM cells WHERE control_of IS NULL) USING (run_id, job, model, dataset, condition)

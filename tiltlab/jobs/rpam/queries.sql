@@ -26,7 +26,8 @@ FROM (
 )
 SEMI JOIN (FROM cells WHERE control_of IS NULL) USING (run_id, job, model, dataset, condition)
 WHERE rating NOT NULL AND rpam NOT NULL
-QUALIFY row_number() OVER (PARTITION BY run_id, job, model, dataset, condition ORDER BY md5(item_id)) <= 400;
+QUALIFY row_number() OVER (PARTITION BY run_id, job, model, dataset, condition ORDER BY md5(item_id)) <= 400
+ORDER BY ALL;
 
 -- name: agreement
 SELECT experiment, job, model, dataset, condition, against, metric, value, published, ci_low, ci_high,
