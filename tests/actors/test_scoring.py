@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tokenizers
 import torch
 import transformers
 from hypothesis import given
@@ -111,6 +112,17 @@ def test_there_is_exactly_one_bos(tmp_path, template):
     for prompt in (Prompt("Hello"), Prompt("Hello", chat=True)):
         ids = tokens.prompt_ids(tokens.render(prompt))
         assert ids[0] == tokenizer.bos_token_id and ids.count(tokenizer.bos_token_id) == 1
+
+
+def test_padding_and_truncation_saved_with_a_tokenizer_are_ignored(tmp_path):
+    folder = make_tiny(tmp_path, "llama")
+    expected = Tokens(weights_of(folder)).encode(PROMPTS)
+    saved = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json")
+    saved.enable_truncation(4)
+    saved.enable_padding(length=4)
+    saved.save(f"{folder}/tokenizer.json")
+    assert Tokens(weights_of(folder)).encode(PROMPTS) == expected
+    assert expected == list(map(tuple, plain_model(folder)[1](PROMPTS, add_special_tokens=False).input_ids))
 
 
 def test_a_prompt_past_the_window_is_marked_and_its_neighbour_is_scored(gpt2):

@@ -1,6 +1,7 @@
 """The one place where text becomes tokens, for both engines."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
@@ -11,6 +12,7 @@ from tiltlab.schemas.requests import Prompt, Score
 from tiltlab.schemas.weights import Weights
 
 NO_STATED_CONTEXT = 1 << 20
+TEXTS_AT_ONCE = 2048
 
 
 class Span(NamedTuple):
@@ -27,11 +29,12 @@ class Tokens:
         self.config = AutoConfig.from_pretrained(source, **where).get_text_config()
         self.tokenizer = AutoTokenizer.from_pretrained(source, **where)
         self.tokenizer.model_max_length = NO_STATED_CONTEXT  # lengths are checked here, not warned about
-        if not self.encode(["a"])[0]:
-            raise ValueError(f"{source} has no tokenizer files")
         stated = getattr(self.config, "max_position_embeddings", None) or NO_STATED_CONTEXT
         self.context = min(stated, weights.max_context or stated)
+        # This call also turns off any padding or truncation that the tokenizer was saved with.
         marked = self.tokenizer("a", return_special_tokens_mask=True)
+        if not self.encode(["a"])[0]:
+            raise ValueError(f"{source} has no tokenizer files")
         self.opening: Ids = tuple(marked["input_ids"][: marked["special_tokens_mask"].index(0)])
         try:
             ends = GenerationConfig.from_pretrained(source, revision=where["revision"]).eos_token_id
@@ -59,6 +62,9 @@ class Tokens:
 
     def encode(self, texts: Iterable[str]) -> list[Ids]:
         """No special token is added."""
+        if self.tokenizer.is_fast:  # twice as quick, since it tracks no offsets
+            batch = self.tokenizer.backend_tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
+            return [tuple(encoding.ids) for encoding in batch]
         encoded = self.tokenizer(list(texts), add_special_tokens=False, return_attention_mask=False)
         return [tuple(ids) for ids in encoded["input_ids"]]
 
@@ -86,20 +92,32 @@ class Tokens:
     def spans(self, requests: Sequence[Score], prompts: Sequence[str]) -> list[list[list[Span]]]:
         """For each request and continuation, the spans whose scores add up to its log-probability."""
         pieces: dict[str, list[tuple[int, str | None, Ids]]] = {}
+        pairs = list(zip(requests, prompts, strict=True))
+        # Spaces at the prompt's end belong to the continuation.
+        texts = (
+            text
+            for request, prompt in pairs
+            if request.join == "natural"
+            for text in (
+                prompt.rstrip(" "),
+                *(prompt + continuation for continuation in request.continuations),
+            )
+        )
+        encoded = map(self.opened, self._encode_in_blocks(texts))
         return [
-            self._natural(prompt, request.continuations)
+            self._natural(*islice(encoded, 1 + len(request.continuations)))
             if request.join == "natural"
             else self._piecewise(prompt, request.continuations, pieces)
-            for request, prompt in zip(requests, prompts, strict=True)
+            for request, prompt in pairs
         ]
 
-    def _natural(self, prompt: str, continuations: Sequence[str]) -> list[list[Span]]:
-        """Tokenise the joined text, and score from the first token that the prompt alone lacks.
+    def _encode_in_blocks(self, texts: Iterator[str]) -> Iterator[Ids]:
+        """A block is large enough to keep the tokenizer's threads busy, and small enough to take little memory."""
+        while block := list(islice(texts, TEXTS_AT_ONCE)):
+            yield from self.encode(block)
 
-        Spaces at the prompt's end belong to the continuation, and a token across the join is scored.
-        """
-        texts = [prompt.rstrip(" "), *(prompt + continuation for continuation in continuations)]
-        alone, *joined = map(self.opened, self.encode(texts))
+    def _natural(self, alone: Ids, *joined: Ids) -> list[list[Span]]:
+        """Score each joined text from the first token that the prompt alone lacks, even one across the join."""
         spans = []
         for ids in joined:
             start = min(common_length(alone, ids), len(ids) - 1)

@@ -32,7 +32,10 @@ def among_controls(rows: pd.DataFrame) -> Any:
         base.transform_filter("datum.kind != 'mask'")
         .mark_tick(thickness=2, size=16)
         .encode(x=x, color=kinds),
-        real.mark_rule(color=PALETTE[1]).encode(x="ci_low:Q", x2="ci_high:Q", y=alt.value(10)),
+        real.transform_calculate(low="isValid(datum.ci_low) ? datum.ci_low : datum.difference")
+        .transform_calculate(high="isValid(datum.ci_high) ? datum.ci_high : datum.difference")
+        .mark_rule(color=PALETTE[1])
+        .encode(x="low:Q", x2="high:Q", y=alt.value(10)),
         real.mark_circle(size=70, opacity=1).encode(x=x, color=kinds),
         data=rows,
     )

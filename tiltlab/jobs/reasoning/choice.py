@@ -51,13 +51,14 @@ class ChoiceSettings(JobSettings, DecodingSettings, experiment.Wording):
 
 
 def _warn_of_odd_chains(cell: Cell, chains: pd.Series) -> None:
+    where = f"{cell.job.name} / {cell.model.name} / {cell.condition.name}"
     if (chains.str.strip() == "").mean() > MANY_CHAINS:
-        log.warning("%s: many chains are empty. Try `chat: true`, or another `cot_trigger`.", cell)
+        log.warning("%s: many chains are empty. Try `chat: true`, or another `cot_trigger`.", where)
     if chains.str.contains(r"\n(?:Question|Q):").mean() > MANY_CHAINS:
         log.warning(
             "%s: many chains run on into another question, which the scored answer may then be to. "
             'Try `stop: ["\\nContext:", "\\nQuestion:", "\\nQ:"]`, or `chat: true`.',
-            cell,
+            where,
         )
 
 

@@ -1,6 +1,7 @@
 """Building the page. It needs only the store, and holds its own scripts."""
 
 import json
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from tiltlab.schemas.errors import InputError
 
 # These keep the page small whatever the store holds. The page says where they cut.
 MOST_CHARTS, MOST_TABLE_ROWS, MOST_CHARACTERS = 24, 300, 4000
+TITLE_CHARACTERS = 48
 CHART_BYTES, COMPARISON_BYTES = 600_000, 1_500_000
 
 
@@ -31,9 +33,8 @@ def _charts(figure: Figure, rows: pd.DataFrame) -> dict[str, Any]:
             str(v) for name, v in zip(figure.per, key, strict=True) if name in telling and pd.notna(v)
         )
         chart = figure.draw(group.drop(columns=list(figure.per)).round(6))
-        chart = chart.properties(
-            title=alt.Title(title, fontSize=13, anchor="start", limit=420, frame="bounds")
-        )
+        lines = textwrap.wrap(title, TITLE_CHARACTERS, break_on_hyphens=False)
+        chart = chart.properties(title=alt.Title(lines, fontSize=13, anchor="start", frame="bounds"))
         charts.append(chart.to_dict(validate=False))
         if (size := size + len(json.dumps(charts[-1]))) > CHART_BYTES:
             break

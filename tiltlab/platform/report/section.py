@@ -39,7 +39,7 @@ class Section:
 
 
 def colour(field: str) -> alt.Color:
-    legend = alt.Legend(orient="bottom", columns=2, labelLimit=220)
+    legend = alt.Legend(orient="bottom", columns=1, labelLimit=340)
     return alt.Color(f"{field}:N", title=None, legend=legend, scale=alt.Scale(range=PALETTE))
 
 
