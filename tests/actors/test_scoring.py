@@ -24,13 +24,14 @@ def gpt2():
     return TransformersEngine(weights_of(GPT2))
 
 
-def largest_error(source, dtype, plain_dtype):
+def largest_error(source, dtype, plain_dtype, per_token=False):
     engine = TransformersEngine(weights_of(source, dtype=dtype))
     assert engine.network.fast == (engine.tokens.config.model_type != "bloom")
     model, tokenizer = plain_model(source, plain_dtype)
     replies = engine.run([Score(Prompt(prompt), CONTINUATIONS) for prompt in PROMPTS])
     expected = [[plain_score(model, tokenizer, prompt, text) for text in CONTINUATIONS] for prompt in PROMPTS]
-    return np.abs([reply.logprobs for reply in replies] - np.array(expected)).max()
+    error = np.abs([reply.logprobs for reply in replies] - np.array(expected))
+    return (error / [reply.token_counts for reply in replies] if per_token else error).max()
 
 
 @pytest.mark.parametrize("name", [GPT2, SMOL, *TINY])
@@ -41,6 +42,7 @@ def test_scores_equal_plain_transformers(name, model_source):
 def test_pythia_equals_plain_transformers_in_float64_and_is_near_it_in_float32():
     """In float32, plain Transformers itself misses its float64 scores by 3e-3 on these prompts."""
     assert largest_error(PYTHIA, "float64", "float64") < 1e-3
+    assert largest_error(PYTHIA, "float32", "float32", per_token=True) < 2e-3
     assert largest_error(PYTHIA, "float32", "float64") < 1e-2
 
 
