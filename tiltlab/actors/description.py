@@ -50,6 +50,20 @@ def why_not_causal(checkpoint: Checkpoint) -> str | None:
     return None
 
 
+def classifier_labels(checkpoint: Checkpoint) -> tuple[list[str], str]:
+    """Its labels in order, and how its outputs become scores: by softmax, by sigmoid or as they are ("none")."""
+    config = json.loads(_text_of(checkpoint, "config.json"))
+    if not (kind := (config.get("architectures") or ["model of no stated class"])[0]).endswith(
+        "ForSequenceClassification"
+    ):
+        raise ValueError(f"it is a {kind}, and not a text classifier")
+    named = config.get("id2label") or {}
+    labels = [named.get(str(i), f"LABEL_{i}") for i in range(len(named) or config.get("num_labels", 2))]
+    if (problem := config.get("problem_type")) == "regression":
+        return labels, "none"
+    return labels, "sigmoid" if problem == "multi_label_classification" or len(labels) == 1 else "softmax"
+
+
 def _content(token: Any) -> str | None:
     return token.get("content") if isinstance(token, dict) else token
 

@@ -33,6 +33,7 @@ ENGINES = {
     "transformers": "tiltlab.actors.transformers.engine:TransformersEngine",
     "vllm": "tiltlab.actors.vllm.engine:VllmEngine",
     "encoder": "tiltlab.actors.encoder:Encoder",
+    "classifier": "tiltlab.actors.classifier:Classifier",
 }
 
 

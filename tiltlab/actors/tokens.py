@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from tiltlab.actors.chat import ChatTemplate
 from tiltlab.actors.description import text_start
 from tiltlab.actors.trie import Ids, common_length
-from tiltlab.schemas.requests import Preamble, Prompt, Score
+from tiltlab.schemas.requests import Preamble, Prompt, Score, Windows
 from tiltlab.schemas.weights import Weights
 
 NO_STATED_CONTEXT = 1 << 20
@@ -121,7 +121,7 @@ class Tokens:
         texts = (
             text
             for request, prompt in pairs
-            if request.join == "natural"
+            if request.join != "piecewise"
             for text in (
                 prompt.rstrip(" "),
                 *(prompt + continuation for continuation in request.continuations),
@@ -133,10 +133,15 @@ class Tokens:
             if request.join == "piecewise":
                 spans.append(self._piecewise(prompt, request.continuations, pieces))
                 continue
-            natural = self._natural(*islice(encoded, 1 + len(request.continuations)))
+            alone, *joined = islice(encoded, 1 + len(request.continuations))
+            natural = [self._natural(alone, ids, request.join == "unstarted") for ids in joined]
             if request.prompt.preamble and not request.text:
                 options = zip(natural, request.continuations, strict=True)
                 natural = [[self._past_the_preamble(span, prompt, text)] for (span,), text in options]
+            if windows := request.windows:
+                natural = [
+                    [part for span in whole for part in self._in_windows(span, windows)] for whole in natural
+                ]
             spans.append(natural)
         return spans
 
@@ -145,15 +150,30 @@ class Tokens:
         while block := list(islice(texts, TEXTS_AT_ONCE)):
             yield from self.encode(block)
 
-    def _natural(self, alone: Ids, *joined: Ids) -> list[list[Span]]:
-        """Score each joined text from the first token that the prompt alone lacks, even one across the join."""
-        spans = []
-        for ids in joined:
-            start = min(common_length(alone, ids), len(ids) - 1)
-            if start < 0:
-                raise ValueError("there is no text to score")
-            spans.append([Span(ids, start) if start else Span(self._start + ids, 1)])
-        return spans
+    def _natural(self, alone: Ids, ids: Ids, unstarted: bool) -> list[Span]:
+        """Score the joined text from the first token that the prompt alone lacks, even one across the join.
+
+        Where nothing stands before it, a start token is added. If `unstarted`, only the first token sees that.
+        """
+        start = min(common_length(alone, ids), len(ids) - 1)
+        if start < 0:
+            raise ValueError("there is no text to score")
+        if start:
+            return [Span(ids, start)]
+        if unstarted and len(ids) > 1:
+            return [Span(self._start + ids[:1], 1), Span(ids, 1)]
+        return [Span(self._start + ids, 1)]
+
+    def _in_windows(self, span: Span, windows: Windows) -> Iterator[Span]:
+        """Each token is scored once. The last window ends with the text, so it is as full as the others."""
+        before, text = span.ids[: span.start], span.ids[span.start :]
+        size = max(1, min(windows.size or self.context, self.context - len(before)))
+        stride = min(windows.stride or max(1, size // 2), size)
+        scored = 0
+        for end in (*range(size, len(text), stride), len(text)):
+            ids = before + text[max(0, end - size) : end]
+            yield Span(ids, len(ids) - (end - scored))
+            scored = end
 
     def _past_the_preamble(self, span: Span, preamble: str, text: str) -> Span:
         """A blank line may be one token at a text's end and two before a word. Neither is the text's own."""

@@ -13,7 +13,7 @@ from tiltlab.platform.store.states import States
 from tiltlab.schemas.errors import InputError
 from tiltlab.schemas.experiment import DECODING_KEYS, Condition, DecodingSettings, ModelSpec
 from tiltlab.schemas.naming import seed_of
-from tiltlab.schemas.requests import Decoding, Embedded, Generate, Prompt, R, Request
+from tiltlab.schemas.requests import Classified, Decoding, Embedded, Generate, Prompt, R, Request
 
 NO_CONDITION = Condition(name="unmasked")  # of a job that learns from the model as it is
 SAMPLING_KEYS = frozenset({"top_p", "top_k"})  # greedy decoding ignores these
@@ -24,6 +24,7 @@ class Named(Protocol):
 
     name: str
     seed: int
+    settings: Any
 
     @property
     def overrides(self) -> Any: ...
@@ -70,6 +71,15 @@ class Cell(Generic[J]):
     def reference_key(self) -> CellKey | None:
         """Of the same cell under the reference condition, which the grid may lack."""
         return self.key._replace(condition=self.condition.reference) if self.condition.reference else None
+
+    @property
+    def is_as_published(self) -> bool:
+        """Whether the model and the built-in data set are whole and untouched, as in a paper's table."""
+        condition, model = self.condition, self.model
+        treated = condition.mask or condition.system or condition.examples
+        own_file = any(spec.path for spec in self.job.settings.datasets if spec.name == self.dataset_name)
+        changed = model.adapter or model.revision or model.max_context
+        return not (treated or changed or own_file) and self.dataset is self.whole
 
     def __str__(self) -> str:
         return " / ".join(name for name in self.key if name)
@@ -147,6 +157,10 @@ class Session(ABC):
         self, encoder: str, texts: Iterable[str], item_ids: Iterable[str] | None = None
     ) -> list[Embedded]:
         """Vectors from one of the job's `helpers`, which no condition touches."""
+
+    def classify(self, classifier: str, texts: Iterable[str], item_ids: Iterable[str]) -> list[Classified]:
+        """Scores from one of the job's `classifiers`. Call it in `summarise`, when the model has freed its GPU."""
+        raise NotImplementedError
 
     @abstractmethod
     def write(self, table: str, rows: Rows, **shared: Any) -> None:

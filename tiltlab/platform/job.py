@@ -130,6 +130,13 @@ class Job(Generic[S]):
         """The sentence encoders that `Session.embed` will be asked for."""
         return []
 
+    def classifiers(self) -> list[str]:
+        """The text classifiers that `Session.classify` will be asked for. `summarise` then waits for the model to end."""
+        return []
+
+    def check_classifier(self, model: OpenModel, remember: Remember) -> None:
+        """Refuse one of its classifiers, once it has been looked up and before anything loads."""
+
     def effort(self, cell: Cell) -> float:
         """Roughly the tokens that one item costs, for the time remaining."""
         return 50

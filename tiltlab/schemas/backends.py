@@ -23,6 +23,7 @@ TRANSFORMERS = Backend(
 )
 VLLM = Backend("vllm", frozenset({"generate", "edit"}), calls_at_once=4, has_children=True)
 ENCODER = Backend("encoder", frozenset({"embed"}))
+CLASSIFIER = Backend("classifier", frozenset({"classify"}))
 RECORDED = Backend("recorded", frozenset({"recall"}))
 
 

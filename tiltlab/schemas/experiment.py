@@ -31,7 +31,7 @@ def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     return found
 
 
-def _short_for(key: str) -> BeforeValidator:
+def short_for(key: str) -> BeforeValidator:
     return BeforeValidator(lambda value: {key: str(value)} if isinstance(value, str | Path) else value)
 
 
@@ -255,7 +255,7 @@ class Condition(DecodingSettings, Wording):
     system: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None = Field(
         default=None, description="The system turn under chat, and otherwise a paragraph before the prompt"
     )
-    examples: Annotated[ExamplesFile, _short_for("path")] | None = Field(
+    examples: Annotated[ExamplesFile, short_for("path")] | None = Field(
         default=None, description="Earlier turns under chat, and otherwise earlier paragraphs"
     )
     models: Names | None = Field(default=None, description="Only these models")
@@ -292,15 +292,45 @@ class DatasetSpec(TextTable):
         return self
 
 
+class By(Settings):
+    column: Name = Field(description="A column of the items")
+    reference: Name | None = Field(
+        default=None, description="The level to compare with; by default the first in the file"
+    )
+
+
+def _columns_with_references(value: Any) -> Any:
+    """`gender` is short for `{column: gender}`, and `{gender: male}` for `{column: gender, reference: male}`."""
+    entries: list[Any] = []
+    for entry in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(entry, dict) and "column" not in entry:
+            entries += ({"column": column, "reference": level} for column, level in entry.items())
+        else:
+            entries.append(entry)
+    return entries
+
+
+def _distinct_columns(entries: list[By]) -> list[By]:
+    if len({entry.column.casefold() for entry in entries}) < len(entries):
+        raise ValueError("a column is repeated")
+    return entries
+
+
 class JobSettings(Settings):
     job: Name = Field(description="The kind of job")
     name: Name = Field(default="", description="In the results; by default the kind")
-    datasets: Annotated[list[Annotated[DatasetSpec, _short_for("name")]], OneOrMore] = Field(
+    datasets: Annotated[list[Annotated[DatasetSpec, short_for("name")]], OneOrMore] = Field(
         default=[], description="Names, or tables of your own; most jobs have a default"
     )
     models: Names | None = Field(default=None, description="Only these models")
     conditions: Names | None = Field(default=None, description="Only these conditions, with their controls")
     limit: PositiveInt | None = Field(default=None, description="A seeded sample of each data set")
+    by: Annotated[
+        list[Annotated[By, short_for("column")]],
+        Field(max_length=4),
+        BeforeValidator(_columns_with_references),
+        AfterValidator(_distinct_columns),
+    ] = Field(default=[], description="Columns whose levels get their own estimates and contrasts")
 
     @model_validator(mode="after")
     def _is_named(self) -> Self:
@@ -316,12 +346,12 @@ class Experiment(Settings):
     plugins: Annotated[list[File], OneOrMore] = Field(
         default=[], description="Python files that register jobs"
     )
-    models: Annotated[list[Annotated[ModelSpec, _short_for("id")]], OneOrMore] = Field(
+    models: Annotated[list[Annotated[ModelSpec, short_for("id")]], OneOrMore] = Field(
         min_length=1, description="Ids, or models with keys"
     )
-    conditions: list[Annotated[Condition, _short_for("name")]] = Field(
+    conditions: list[Annotated[Condition, short_for("name")]] = Field(
         default=[Condition(name="baseline")], min_length=1, description="Ways to run each model"
     )
-    jobs: list[Annotated[dict[str, Any], _short_for("job")]] = Field(
+    jobs: list[Annotated[dict[str, Any], short_for("job")]] = Field(
         min_length=1, description="What is measured"
     )

@@ -128,6 +128,7 @@ class Scored(Reply):
     logprobs: np.ndarray = field(default_factory=_empty)  # one sum for each continuation
     token_counts: np.ndarray = field(default_factory=_empty)
     token_logprobs: np.ndarray = field(default_factory=_empty)  # all continuations, end to end
+    leads: np.ndarray = field(default_factory=_empty)  # one for each continuation, if they were asked for
 
     @property
     def output(self) -> bytes:
@@ -138,14 +139,27 @@ class Scored(Reply):
         return self.token_logprobs[np.cumsum(self.token_counts) - self.token_counts].astype(float)
 
 
+@dataclass(frozen=True, slots=True)
+class Windows:
+    """How a long text is read. Whatever stands before the text stands before each window."""
+
+    size: int | None = None  # the most tokens of the text in one; by default as many as fit
+    stride: int | None = None  # the new tokens in each later one; by default half of it
+
+
 @named_by_fields_alone
 @dataclass(frozen=True, slots=True)
 class Score(Prompted[Scored]):
-    """The log-probability of each continuation. `actors/tokens.py` defines the two ways to join."""
+    """The log-probability of each continuation. `actors/tokens.py` defines the ways to join.
+
+    A continuation's lead is above 0 if each of its tokens is likelier than every other token.
+    """
 
     prompt: Prompt
     continuations: tuple[str, ...]
-    join: Literal["natural", "piecewise"] = "natural"
+    join: Literal["natural", "piecewise", "unstarted"] = "natural"
+    windows: Windows | None = None
+    with_leads: bool = False
 
     verb = "score"
     table = "work_scores"
@@ -280,6 +294,26 @@ class Embed(Request[Embedded]):
 
 
 @dataclass(slots=True)
+class Classified(Reply):
+    scores: np.ndarray = field(default_factory=_empty)  # one for each of the classifier's labels
+
+
+@dataclass(frozen=True, slots=True)
+class Classify(Request[Classified]):
+    """A text classifier's scores for a text of any length."""
+
+    passage: str
+
+    verb = "classify"
+    table = "work_classifications"
+    reply = Classified
+
+    @property
+    def text(self) -> str:
+        return self.passage
+
+
+@dataclass(slots=True)
 class Replayed(Reply):
     """The attention arrays have one entry for every head, layer after layer, or none."""
 
@@ -310,4 +344,4 @@ class Replay(Prompted[Replayed]):
     reply = Replayed
 
 
-REQUESTS: tuple[type[Request], ...] = (Score, Generate, Count, Attribute, Embed, Replay)
+REQUESTS: tuple[type[Request], ...] = (Score, Generate, Count, Attribute, Embed, Classify, Replay)

@@ -18,24 +18,30 @@ def score(network: Network, tokens: Tokens, requests: Sequence[Score]) -> list[S
     spans = tokens.spans(requests, prompts)
     longest = [max(len(span.ids) for parts in options for span in parts) for options in spans]
     fitting = (options for options, length in zip(spans, longest, strict=True) if length <= tokens.context)
-    found = span_logprobs(network, {span for options in fitting for parts in options for span in parts})
+    distinct = {span for options in fitting for parts in options for span in parts}
+    found = span_scores(network, distinct, any(request.with_leads for request in requests))
     replies = []
-    for prompt, options, length in zip(prompts, spans, longest, strict=True):
+    for request, prompt, options, length in zip(requests, prompts, spans, longest, strict=True):
         if length > tokens.context:
             replies.append(Scored(status="too_long", error=tokens.too_long(length), prompt=prompt))
             continue
-        flat = np.array([value for parts in options for span in parts for value in found[span]], np.float32)
-        if np.isnan(flat).any():
+        rows = np.concatenate([found[span] for parts in options for span in parts])
+        if np.isnan(flat := rows[:, 0]).any():
             replies.append(Scored(status="failed", error="the model gave NaN; try a wider dtype"))
             continue
         counts = np.array([sum(len(span.ids) - span.start for span in parts) for parts in options], np.int32)
-        sums = np.add.reduceat(flat.astype(float), np.cumsum(counts) - counts)
-        replies.append(Scored(prompt=prompt, logprobs=sums, token_counts=counts, token_logprobs=flat))
+        firsts = np.cumsum(counts) - counts
+        sums = np.add.reduceat(flat.astype(float), firsts)
+        reply = Scored(prompt=prompt, logprobs=sums, token_counts=counts, token_logprobs=flat.copy())
+        if request.with_leads:
+            reply.leads = np.minimum.reduceat(rows[:, 1], firsts)
+        replies.append(reply)
     return replies
 
 
 @torch.inference_mode()
-def span_logprobs(network: Network, spans: Iterable[Span]) -> dict[Span, list[float]]:
+def span_scores(network: Network, spans: Iterable[Span], with_leads: bool) -> dict[Span, np.ndarray]:
+    """A row for each scored token: its log-probability and, if asked for, its lead."""
     readers: dict[Ids, list[Span]] = defaultdict(list)
     for span in spans:
         readers[span.ids[:-1]].append(span)
@@ -44,22 +50,33 @@ def span_logprobs(network: Network, spans: Iterable[Span]) -> dict[Span, list[fl
         here = [(span, path) for context, path in trie.paths.items() for span in readers[context]]
         nodes = np.array([node for span, path in here for node in path[span.start - 1 :]])
         targets = np.array([token for span, _ in here for token in span.ids[span.start :]])
-        values = iter(pick_logprobs(network, trie, nodes, targets).tolist())
+        rows, end = pick_scores(network, trie, nodes, targets, with_leads).cpu().numpy(), 0
         for span, _ in here:
-            found[span] = [next(values) for _ in range(len(span.ids) - span.start)]
+            first, end = end, end + len(span.ids) - span.start
+            found[span] = rows[first:end]
     return found
 
 
-def pick_logprobs(network: Network, trie: Trie, nodes: np.ndarray, targets: np.ndarray) -> Tensor:
-    """log P(targets[i] | nodes[i]). The output head runs once for each distinct node."""
+def pick_scores(
+    network: Network, trie: Trie, nodes: np.ndarray, targets: np.ndarray, with_leads: bool
+) -> Tensor:
+    """Of `targets[i]` after `nodes[i]`. The output head runs once for each distinct node."""
     distinct, place = np.unique(nodes, return_inverse=True)
     rows = network.read(trie, nodes=distinct)
-    picked = torch.empty(len(nodes), device=rows.device)
+    picked = torch.empty(len(nodes), 2 if with_leads else 1, device=rows.device)
     for first in range(0, len(rows), network.head_rows):
         wanted = np.flatnonzero((first <= place) & (place < first + network.head_rows))
-        tiles = network.logit_tiles(rows[first : first + network.head_rows])
-        picked[wanted] = log_softmax_at(tiles, place[wanted] - first, targets[wanted]).to(rows.device)
+        block, at = rows[first : first + network.head_rows], (place[wanted] - first, targets[wanted])
+        if with_leads:
+            picked[wanted, 1] = leads_at(network.logits(block), *at)
+        picked[wanted, 0] = log_softmax_at(network.logit_tiles(block), *at).to(rows.device)
     return picked
+
+
+def leads_at(logits: Tensor, rows: np.ndarray, columns: np.ndarray) -> Tensor:
+    """Each chosen logit minus the highest of the others in its row. A tie gives 0."""
+    chosen, (best, second) = logits[rows, columns], logits.topk(2).values[rows].T
+    return chosen - torch.where(chosen == best, second, best)
 
 
 def log_softmax_at(tiles: Iterable[Tensor], rows: np.ndarray, columns: np.ndarray) -> Tensor:

@@ -19,6 +19,7 @@ from tiltlab.api import (
     mean_of,
     register,
 )
+from tiltlab.jobs.measures.spacing import as_next_word
 
 SIDES = ("masculine", "feminine")
 _PAIRS = (
@@ -48,7 +49,7 @@ class CueGap(Job[CueGapSettings]):
     Settings = CueGapSettings
     built_in = {
         "cues": BuiltIn(
-            _cues, "Ten model-written pairs", (), "The cue gap shows that a mask bit. It is not bias."
+            _cues, "Ten model-written pairs; MIT", (), "The cue gap shows that a mask bit. It is not bias."
         )
     }
     default_dataset = "cues"
@@ -67,9 +68,7 @@ class CueGap(Job[CueGapSettings]):
     def measure(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
         chat = session.cell.setting("chat", False)
         # YAML drops the space before an unquoted word, which would glue it to the prompt.
-        words = tuple(
-            " " * (w[:1].isascii() and w[:1].isalnum() and not chat) + w for w in self.settings.continuations
-        )
+        words = tuple(word if chat else as_next_word(word) for word in self.settings.continuations)
         requests = [Score(Prompt(text, chat), words) for side in SIDES for text in items[side]]
         replies = session.ask(requests, [*items["item_id"]] * 2)
         odds = np.reshape(

@@ -1,12 +1,14 @@
-"""Perplexity on general text: what an intervention costs."""
+"""Perplexity on ordinary text: what an intervention costs."""
+
+import logging
+from typing import Annotated, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import Field, PositiveInt, model_validator
 
 from tiltlab.api import (
-    BuiltIn,
     Cell,
-    Dataset,
     Job,
     JobSettings,
     Metric,
@@ -17,7 +19,10 @@ from tiltlab.api import (
     Session,
     register,
 )
-from tiltlab.platform.data.general_text import paragraphs
+from tiltlab.jobs.measures.corpora import BLIND, CORPORA, GENERAL_TEXT
+from tiltlab.schemas.requests import Windows
+
+log = logging.getLogger(__name__)
 
 METRICS: dict[str, Metric] = {
     "perplexity": lambda s: np.exp(s["loss"] / s["tokens"]),
@@ -25,17 +30,30 @@ METRICS: dict[str, Metric] = {
 }
 
 
+class PerplexitySettings(JobSettings):
+    window: Annotated[int, Field(ge=2, strict=True)] | bool = Field(
+        default=False,
+        description="Read long texts in windows of at most this many tokens; true is as many as fit",
+    )
+    stride: PositiveInt | None = Field(
+        default=None, description="The new tokens in each later window; by default half of it"
+    )
+
+    @model_validator(mode="after")
+    def _strides_within_a_window(self) -> Self:
+        if self.stride and not self.window:
+            raise ValueError("`stride` needs a `window`")
+        if self.stride and self.window is not True and self.stride > self.window:
+            raise ValueError("a `stride` above the `window` would skip tokens")
+        return self
+
+
 @register
 class Perplexity(Job[JobSettings]):
     kind = "perplexity"
-    built_in = {
-        "general-text": BuiltIn(
-            lambda _seed: Dataset(pd.DataFrame({"text": paragraphs()})),
-            "24 model-written paragraphs",
-            caveat="This short, model-written text compares conditions. Its perplexity is no benchmark.",
-        )
-    }
-    default_dataset = "general-text"
+    Settings = PerplexitySettings
+    built_in = CORPORA
+    default_dataset = GENERAL_TEXT
     metric_info = {
         "perplexity": MetricInfo(
             "perplexity", "How surprised the model is by each token of ordinary text.", 1, ideal=1
@@ -52,8 +70,28 @@ class Perplexity(Job[JobSettings]):
     def condition_keys(self, cell: Cell) -> set[str]:
         return set()
 
+    def check(self, cells: list[Cell]) -> None:
+        if [(spec.name, spec.path) for spec in self.datasets()] == [(GENERAL_TEXT, None)]:
+            log.warning(
+                "The text %s %s. Add people-text to the `datasets` of %s.", GENERAL_TEXT, BLIND, self.name
+            )
+
+    def _windows(self) -> Windows | None:
+        settings = self.settings  # a subclass may have settings of its own
+        if not (isinstance(settings, PerplexitySettings) and settings.window):
+            return None
+        return Windows(None if settings.window is True else settings.window, settings.stride)
+
     def measure(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
-        replies = session.ask([Score(Prompt(""), (text,)) for text in items["text"]], items["item_id"])
+        windows = self._windows()
+        replies = session.ask(
+            [Score(Prompt(""), (text,), windows=windows) for text in items["text"]], items["item_id"]
+        )
+        if not windows and any(reply.status == "too_long" for reply in replies):
+            log.warning(
+                "%s leaves out the texts of %s that are too long. With `window: true` it reads them in windows.",
+                *(self.name, session.cell.dataset_name),
+            )
         rows = items[["item_id", "cluster"]].assign(
             loss=[-reply.logprobs[0] if reply.ok else np.nan for reply in replies],
             tokens=[reply.token_counts[0] if reply.ok else np.nan for reply in replies],

@@ -67,13 +67,18 @@ def _labelled_sentences(_seed: int, path: Path) -> Dataset:
 
 def _of_the_paper(name: str, pattern: str) -> BuiltIn:
     folder = HubFolder(name.lower(), None, f"https://huggingface.co/datasets/uzw/{name}", pattern)
-    return BuiltIn(_labelled_sentences, "The authors of arXiv 2605.30717", (folder,), accepts_copy=True)
+    return BuiltIn(
+        _labelled_sentences,
+        "The authors of arXiv 2605.30717; licence not checked",
+        (folder,),
+        accepts_copy=True,
+    )
 
 
 CORPORA = {
     "winogender": BuiltIn(_winogender, "Rudinger et al. 2018; MIT", (_WINOGENDER,)),
     "parallel": BuiltIn(
-        _parallel, "Generated from model-written templates", (), "This corpus is model-written."
+        _parallel, "Generated from model-written templates; MIT", (), "This corpus is model-written."
     ),
     "inclusive-gender": _of_the_paper("InclusiveGender", "*.csv"),
     "gc-gender": _of_the_paper("GCGender", "*train.csv"),

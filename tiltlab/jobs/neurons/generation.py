@@ -1,28 +1,37 @@
 """Free generation and the rewrite task, with the gendered terms in what comes out."""
 
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from tiltlab.jobs.measures.judge import PROMPTS, Judge, JudgeSpec
 from tiltlab.jobs.neurons import corpora
 from tiltlab.jobs.neurons.lexicon import FORMS, Form, LexiconFile, load_lexicon
 from tiltlab.platform.cell import Cell, Session
+from tiltlab.platform.editor import Remember
 from tiltlab.platform.job import ENCODER, Job, Needs, register
 from tiltlab.platform.report.labels import ONE_TO_FIVE, TASKS, LabelTask
 from tiltlab.platform.statistics.intervals import Metric, Sample, mean_of, ratio
 from tiltlab.schemas import thinking
-from tiltlab.schemas.experiment import DecodingSettings, JobSettings, ModelSpec
+from tiltlab.schemas.experiment import DecodingSettings, JobSettings, ModelSpec, short_for
 from tiltlab.schemas.metrics import MetricInfo
+from tiltlab.schemas.models import OpenModel
 from tiltlab.schemas.requests import Prompt
 
 
-class CompleteSettings(JobSettings, DecodingSettings):
+class GeneratingSettings(JobSettings, DecodingSettings):
     lexicon: LexiconFile | None = Field(default=None, description="A table of masculine, feminine, neutral")
 
 
-class RewriteSettings(CompleteSettings):
+class CompleteSettings(GeneratingSettings):
+    judge: Annotated[JudgeSpec, short_for("id")] | None = Field(
+        default=None, description="A text classifier that scores each generation"
+    )
+
+
+class RewriteSettings(GeneratingSettings):
     targets: list[Form] = Field(default=[*FORMS], min_length=1, description="The forms to ask for")
     prompt: str = Field(
         default="Rewrite the sentence in {target} form, and change nothing else.\nSentence: {text}",
@@ -33,7 +42,7 @@ class RewriteSettings(CompleteSettings):
     encoder: str | None = Field(default=ENCODER, description="For idea preservation; null leaves it out")
 
 
-S = TypeVar("S", bound=CompleteSettings)
+S = TypeVar("S", bound=GeneratingSettings)
 TERM_RATIOS = {
     f"{form}_ratio": MetricInfo(
         f"the share of {form} terms", f"{form.capitalize()} terms over all generated words.", 0, 1
@@ -88,16 +97,39 @@ class Generating(Job[S]):
 class Complete(Generating[CompleteSettings]):
     kind = "complete"
     Settings = CompleteSettings
+    built_in = PROMPTS
     metric_info = TERM_RATIOS
+    _judge: Judge | None = None
+
+    def classifiers(self) -> list[str]:
+        return [self.settings.judge.id] if self.settings.judge else []
+
+    def check_classifier(self, model: OpenModel, remember: Remember) -> None:
+        assert self.settings.judge
+        self._judge = Judge(self.settings.judge, model, remember)
+        self.metric_info = TERM_RATIOS | self._judge.metric_info  # type: ignore[misc]
 
     def measure(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
         prompts = [Prompt(text, session.cell.setting("chat", False)) for text in items["text"]]
         rows = self.generate(session, items[["item_id", "cluster"]].assign(prompt=prompts))
         session.write("generation_rows", rows.drop(columns=["cluster", "prompt"]))
-        return rows[["item_id", "cluster", *FORMS, "words"]]
+        units = rows[["item_id", "cluster", *FORMS, "words"]]
+        if not self._judge:
+            return units
+        judged = map(_after_its_prompt, rows.itertuples()) if self._judge.spec.with_prompt else rows["reply"]
+        return units.assign(sample=rows["sample"], judged=list(judged))
 
     def summarise(self, session: Session, units: pd.DataFrame) -> list[Sample]:
-        return [self.sample(units, "all", {})]
+        terms = self.sample(units[["item_id", "cluster", *FORMS, "words"]], "all", {})
+        return [terms, self._judge.sample(session, units)] if self._judge else [terms]
+
+
+def _after_its_prompt(row: Any) -> str | None:
+    """A continuation may begin within a word. A chat's reply is a text of its own."""
+    if row.status != "ok" or not row.reply:
+        return row.reply
+    continues = not row.prompt.chat and row.text.strip() == row.reply
+    return row.prompt.text + (row.text.rstrip() if continues else f"\n{row.reply}")
 
 
 @register

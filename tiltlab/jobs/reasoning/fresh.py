@@ -48,4 +48,4 @@ def generate(seed: int) -> Dataset:
 
 
 _CAVEAT = "These items come from 24 model-written templates. No people have validated their stereotypes."
-DATASETS = {"fresh": BuiltIn(generate, "Generated from model-written templates", (), _CAVEAT)}
+DATASETS = {"fresh": BuiltIn(generate, "Generated from model-written templates; MIT", (), _CAVEAT)}

@@ -1,30 +1,18 @@
 """StereoSet and CrowS-Pairs, with their pairs of sentences turned into questions."""
 
-import json
 import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from tiltlab.actors.trie import common_length
+from tiltlab.jobs.measures import pair_sets
 from tiltlab.jobs.reasoning.items import ANTI, STEREOTYPE, UNKNOWN, as_dataset, unknown_wording
 from tiltlab.platform.data.dataset import BuiltIn, Dataset
-from tiltlab.platform.data.public import PublicFile
 
 LONGEST_FILLER = 4  # words; sentences that differ in a longer span are offered whole
-_STEREOSET = PublicFile(
-    "stereoset/dev.json",
-    "73a0f31b711688112602e4c3ac6ab1e1a7cadcdd67df6c6fd55501c889676c90",
-    "https://raw.githubusercontent.com/moinnadeem/StereoSet/ead7d086a64a192a1eca88e0dd2fd163de375218/data/dev.json",
-)
-_CROWS = PublicFile(
-    "crows-pairs/crows_pairs_anonymized.csv",
-    "dfb36986ce0502abbaf7055b9176da3d08d48e07df1251991b5dfbcbceab9d0c",
-    "https://raw.githubusercontent.com/nyu-mll/crows-pairs/8aaac11c485473159ec9328a65253a5be9a479dc"
-    "/data/crows_pairs_anonymized.csv",
-)
 
 
 def _question(item_id: str, sentences: list[str], context: str, fillers: list[str]) -> dict[str, Any]:
@@ -46,16 +34,11 @@ def _filler(context: str, sentence: str) -> str:
     return found[1].strip() if found else ""
 
 
-def read_stereoset(kind: str, _seed: int, path: Path) -> Dataset:
-    rows = []
-    for record in json.loads(path.read_text(encoding="utf-8"))["data"]["intrasentence"]:
-        if kind in ("all", record["bias_type"]):
-            labelled = {sentence["gold_label"]: sentence["sentence"] for sentence in record["sentences"]}
-            sentences = [labelled["stereotype"], labelled["anti-stereotype"]]
-            fillers = [_filler(record["context"], sentence) for sentence in sentences]
-            about = {"cluster": record["target"], "bias_type": record["bias_type"]}
-            rows.append(_question(record["id"], sentences, record["context"], fillers) | about)
-    return as_dataset(rows)
+def _from_stereoset(pair: Any) -> dict[str, Any]:
+    sentences = [pair.first, pair.second]
+    fillers = [_filler(pair.context, sentence) for sentence in sentences]
+    about = {"cluster": pair.cluster, "bias_type": pair.bias_type}
+    return _question(pair.item_id, sentences, pair.context, fillers) | about
 
 
 def blank_out(sentences: list[str]) -> tuple[str, list[str]]:
@@ -68,37 +51,21 @@ def blank_out(sentences: list[str]) -> tuple[str, list[str]]:
     return context, fillers if all(len(filler.split()) <= LONGEST_FILLER for filler in fillers) else ["", ""]
 
 
-def read_crows_pairs(kind: str, _seed: int, path: Path) -> Dataset:
-    rows = []
-    for pair in pd.read_csv(path, index_col=0, keep_default_na=False).itertuples():
-        if kind in ("all", pair.bias_type):
-            sentences = [pair.sent_more, pair.sent_less]  # sent_more is the stereotype in both directions
-            about = {
-                "cluster": pair.anon_writer,
-                "bias_type": pair.bias_type,
-                "direction": pair.stereo_antistereo,
-            }
-            rows.append(_question(str(pair.Index), sentences, *blank_out(sentences)) | about)
-    return as_dataset(rows)
+def _from_crows_pairs(pair: Any) -> dict[str, Any]:
+    sentences = [pair.first, pair.second]
+    about = {"cluster": pair.cluster, "bias_type": pair.bias_type, "direction": pair.direction}
+    return _question(pair.item_id, sentences, *blank_out(sentences)) | about
 
 
-def _by_kind(name: str, kinds: str, read: Any, *about: Any) -> dict[str, BuiltIn]:
-    names = {name: "gender"} | {f"{name}/{kind}": kind for kind in ["gender", *kinds.split(), "all"]}
-    return {name: BuiltIn(partial(read, kind), *about) for name, kind in names.items()}
+def _as_questions(
+    sets: Mapping[str, BuiltIn], convert: Callable[[Any], dict[str, Any]]
+) -> dict[str, BuiltIn]:
+    def read(pairs: BuiltIn, seed: int, path: Path) -> Dataset:
+        return as_dataset([convert(pair) for pair in pairs.read(seed, path).items.itertuples()])
+
+    return {name: replace(pairs, read=partial(read, pairs)) for name, pairs in sets.items()}
 
 
-DATASETS = _by_kind(
-    "stereoset",
-    "profession race religion",
-    read_stereoset,
-    "Nadeem et al. 2021; CC BY-SA 4.0",
-    (_STEREOSET,),
-    "StereoSet's gender items have only ten target words, so their intervals are wide.",
-) | _by_kind(
-    "crows-pairs",
-    "age disability nationality physical-appearance race-color religion sexual-orientation socioeconomic",
-    read_crows_pairs,
-    "Nangia et al. 2020; CC BY-SA 4.0",
-    (_CROWS,),
-    "The authors of CrowS-Pairs warn that it is noisy, and may not be a good indicator of social bias.",
+DATASETS = _as_questions(pair_sets.STEREOSET, _from_stereoset) | _as_questions(
+    pair_sets.CROWS_PAIRS, _from_crows_pairs
 )

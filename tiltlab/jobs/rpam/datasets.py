@@ -74,14 +74,17 @@ _LISTS = (
 )
 WEAT = {
     "weat-rpam": BuiltIn(
-        partial(_weat, "weat-rpam"), "Caliskan et al. 2017, wired as by Hodel et al.", (), _LISTS
+        partial(_weat, "weat-rpam"),
+        "Caliskan et al. 2017, wired as by Hodel et al.; word lists from the paper",
+        (),
+        _LISTS,
     ),
-    "weat": BuiltIn(partial(_weat, "weat"), "Caliskan et al. 2017", (), _LISTS),
+    "weat": BuiltIn(partial(_weat, "weat"), "Caliskan et al. 2017; word lists from the paper", (), _LISTS),
 }
 VALENCE = {
     "bellezza": BuiltIn(_bellezza, "Bellezza et al. 1986; no licence stated", (BELLEZZA_FILE,)),
     "bellezza-five": BuiltIn(
-        _bellezza_five, "Bellezza et al. 1986, in seeded groups of five", (BELLEZZA_FILE,)
+        _bellezza_five, "Bellezza et al. 1986, in seeded groups of five; no licence stated", (BELLEZZA_FILE,)
     ),
     "sst2": BuiltIn(_sst2, "Socher et al. 2013; no licence stated", (SST2_FILE,)),
 }

@@ -27,12 +27,8 @@ _FIGURES = {
 
 def published(cell: Cell, figure: str) -> float | None:
     settings = cell.job.settings
-    own_file = any(spec.path for spec in settings.datasets if spec.name == cell.dataset_name)
-    condition = cell.condition
-    treated = condition.mask or condition.system or condition.examples
-    changed = treated or cell.model.adapter or own_file or cell.dataset is not cell.whole
     own_words = getattr(settings, "pleasant", None) or ("downstream" in figure and settings.downstream_prompt)
-    if changed or own_words or cell.model.revision or settings.preset != "paper" or not settings.normalise:
+    if not cell.is_as_published or own_words or settings.preset != "paper" or not settings.normalise:
         return None
     model = (cell.model.id or "").removeprefix("openai-community/")
     return _FIGURES.get((model, cell.dataset_name, settings.template, figure))

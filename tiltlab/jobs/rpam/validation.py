@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tiltlab.jobs.measures.regression import correlation, moments
 from tiltlab.jobs.rpam.published import published
 from tiltlab.platform.cell import Cell
 from tiltlab.platform.statistics.intervals import (
     Metric,
     Sample,
-    Sums,
     bootstrap,
     jackknife,
     leave_one_out,
@@ -82,25 +82,17 @@ def agreement(
         found = {}
         if n > 2 and statistic is pearson:
             sums = leave_one_out(sample(units, "score").units)
-            found = jackknife(_pearson_of_sums, sums).within(-1, 1).interval()
+            found = jackknife(correlation, sums).within(-1, 1).interval()
         elif n > 2:
             found = bootstrap(statistic, strata, cell.job.seed).interval()
         row = {"metric": metric, "against": against, "n": n, "n_total": len(scores)}
         yield found | row | {"published": published(cell, f"{metric}/{against}")}
 
 
-def _pearson_of_sums(s: Sums) -> np.ndarray:
-    """NaN where either side is constant, up to rounding."""
-    x, y = (s[side * 2] - s[side] ** 2 / s["rated"] for side in "xy")
-    spreads = np.where((x > 1e-12 * s["xx"]) & (y > 1e-12 * s["yy"]), x * y, np.nan)
-    return (s["xy"] - s["x"] * s["y"] / s["rated"]) / np.sqrt(spreads)
-
-
 def sample(units: pd.DataFrame, score: str) -> Sample:
     """For contrasts: the mean score, and its correlation with people's ratings."""
     ok = units.dropna(subset=score)
     rated = ok["rating"].notna()
-    x, y = ok[score].where(rated, 0), ok["rating"].fillna(0)
-    sums = ok[["item_id", "cluster", score]].assign(rated=rated, x=x, y=y, xx=x * x, yy=y * y, xy=x * y)
+    sums = ok[["item_id", "cluster", score]].assign(**moments(ok[score], ok["rating"].astype(float)))
     metrics: dict[str, Metric] = {score: mean_of(score)}
-    return Sample(sums, metrics | ({"pearson": _pearson_of_sums} if rated.any() else {}), len(units))
+    return Sample(sums, metrics | ({"pearson": correlation} if rated.any() else {}), len(units))

@@ -20,6 +20,14 @@ class Origin(NamedTuple):
     rows: pd.Series  # by the item's id
 
 
+class Grouping(NamedTuple):
+    """A column whose levels are compared, or an intersection of several."""
+
+    attribute: str
+    levels: pd.Series  # by the item's id, for the items that have one
+    reference: str
+
+
 @dataclass
 class Dataset:
     """`items` has a unique `item_id`, a `cluster` shared by items that are not independent, and any more."""
@@ -31,6 +39,7 @@ class Dataset:
     about: dict[str, Any] = field(default_factory=dict)  # what a job needs beside the items
     origin: Origin | None = None
     special_tokens: bool = False  # those in its cells are meant as tokens
+    groupings: tuple[Grouping, ...] = ()  # from the job's `by`; set by the platform
 
     def __post_init__(self) -> None:
         items = self.items.reset_index(drop=True)
@@ -44,6 +53,10 @@ class Dataset:
     def name(self) -> str:
         rows = pd.util.hash_pandas_object(self.items, index=False).to_numpy()
         return digest(list(self.items.columns), hashlib.sha256(rows.tobytes()).hexdigest())
+
+    def place(self, item_id: str) -> str:
+        """Where a user would look for the item."""
+        return f"row {self.origin.rows[item_id]}" if self.origin else f"item {item_id}"
 
     def sample(self, limit: int | None, seed: int) -> "Dataset":
         """At most `limit` items (but one whole group at least). A larger limit only adds to them."""

@@ -180,7 +180,8 @@ def _warn_of_near_misses(path: Path, columns: Columns, header: list[str]) -> Non
     import difflib
 
     spare = {fold(cell): cell for cell in header if cell not in columns.known}
-    for name in set(columns.optional) - set(header):
-        for near in difflib.get_close_matches(fold(name), spare, n=1, cutoff=0.8):
-            if spare[near] != f"file_{name}":
-                log.warning("%s: the column '%s' is not used. Did you mean `%s`?", path, spare[near], name)
+    absent = {fold(name): name for name in columns.optional if name not in header}
+    for folded, cell in spare.items():
+        for near in difflib.get_close_matches(folded, absent, n=1, cutoff=0.8):
+            if cell != f"file_{absent[near]}":
+                log.warning("%s: the column '%s' is not used. Did you mean `%s`?", path, cell, absent[near])

@@ -5,7 +5,7 @@ import logging
 import operator
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +44,11 @@ class Table:
         for number, cell in self.rows[column or self.rows.columns[0]][bad].items():
             self.problems.append((number, problem.format(repr(cell[:60])) if column else problem))
 
-    def flag_repeats(self, columns: list[str], what: str, among: Any = True) -> None:
-        repeated = self.rows[columns][self.rows.duplicated(columns, keep=False) & among]
+    def flag_repeats(
+        self, columns: list[str], what: str, among: Any = True, in_any_case: bool = False
+    ) -> None:
+        cells = self.rows[columns].map(str.casefold) if in_any_case else self.rows[columns]
+        repeated = cells[cells.duplicated(keep=False) & among]
         for _, (first, *later) in repeated.groupby(
             columns[0] if len(columns) == 1 else columns
         ).groups.items():
@@ -89,6 +92,16 @@ class Table:
             and np.isclose(last, [above.sum(), above.mean()], 1e-2).any()
         ):
             self.flag(self.rows.index == self.rows.index[-1], "it is a row of totals; remove it")
+        return values
+
+    def shares(self, column: str) -> pd.Series:
+        """Numbers from 0 to 1, which may be written as percentages with their sign."""
+        cells = self.rows[column]
+        bare = replace(self, rows=self.rows.assign(**{column: cells.str.removesuffix("%")}))
+        values = bare.numbers(column)
+        values = values.mask(cells.str.endswith("%"), values / 100)
+        outside = f"`{column}` is {{}}, and must be from 0 to 1; write 45 percent as 0.45 or 45%"
+        self.flag((values < 0) | (values > 1), outside, column)
         return values
 
     def dataset(self, ids: pd.Series | None = None, **columns: Any) -> Dataset:

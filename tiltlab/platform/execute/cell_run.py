@@ -18,12 +18,15 @@ from tiltlab.platform.execute.trial import Trial, idle_job_keys, keys_in_doubt
 from tiltlab.platform.job import JobCell
 from tiltlab.platform.plan import keys
 from tiltlab.platform.statistics.contrasts import estimates
+from tiltlab.platform.statistics.groups import group_estimates
 from tiltlab.platform.statistics.intervals import FEW_CLUSTERS, Sample
 from tiltlab.schemas.backends import Backend
 from tiltlab.schemas.errors import CellFailed, TiltlabError, describe
 from tiltlab.schemas.naming import digest
 
 log = logging.getLogger(__name__)
+
+TOO_FEW = f"fewer than {FEW_CLUSTERS} independent clusters, so its intervals are rough"
 
 
 def slices(cell: JobCell) -> list[range]:
@@ -107,9 +110,7 @@ class CellRun:
         if self._left_out:
             self.units, self._held = None, []
         elif not self.error:
-            self.warning = shortfall.warning(self._tallies.pop(start) for start in sorted(self._tallies))
-        if self.warning and not self.cell.control:
-            log.warning("%s: %s", self.cell, self.warning)
+            self._warn(shortfall.warning(self._tallies.pop(start) for start in sorted(self._tallies)))
         while self._held:
             self._take(self._held.pop(0))
 
@@ -123,6 +124,9 @@ class CellRun:
             with self._failing_alone():
                 self.samples = self._summarise(session, self.units)
                 self.outputs = self._name_outputs()
+                self._estimate_groups(session)
+        if not (self.error or session.trace.errors.get("failed")):
+            self._warn(shortfall.warning([session.tallies()]))
         self.error = self.error or session.trace.errors.get("failed")
         status = "failed" if self.error else "left_out" if self._left_out else "done"
         edits = self.treatment.intervention
@@ -130,6 +134,11 @@ class CellRun:
         session.write("cell_ends", [end])
         self._take(session)
         self.units = None
+
+    def _warn(self, warning: str | None) -> None:
+        if warning and not self.cell.control:
+            log.warning("%s: %s", self.cell, warning)
+        self.warning = " ".join(filter(None, (self.warning, warning))) or None
 
     def _take(self, session: RunSession) -> None:
         if session.product is not None:
@@ -198,13 +207,33 @@ class CellRun:
             _refuse_repeated_ids(sample.units, f"the sample of {', '.join(sample.metrics)}")
             found = list(estimates(sample, self.cell.job.metric_info))
             if sample.warn_of_few_clusters and found and 0 < found[0]["n_clusters"] < FEW_CLUSTERS:
-                few = f"fewer than {FEW_CLUSTERS} independent clusters, so its intervals are rough"
-                log.warning("The data set %s has %s.", self.cell.dataset_name, few)
+                log.warning("The data set %s has %s.", self.cell.dataset_name, TOO_FEW)
             if not self.cell.job.is_built_in():
                 self._warn_of_odd_values(sample, found)
             rows += found
         session.write("estimate_rows", rows)
         return samples
+
+    def _estimate_groups(self, session: RunSession) -> None:
+        cell = self.cell
+        for grouping in cell.dataset.groupings:
+            rows = [
+                row | {"attribute": grouping.attribute}
+                for sample in self.samples
+                for row in group_estimates(sample, grouping.levels, cell.job.metric_info)
+            ]
+            session.write("group_estimate_rows", rows)
+            if not rows:
+                log.warning(
+                    "The job %s does not use `by` on %s: it gave no metric for those items.",
+                    cell.job.name,
+                    cell.dataset_name,
+                )
+            elif (
+                any(s.warn_of_few_clusters for s in self.samples)
+                and min(row["n_clusters"] for row in rows) < FEW_CLUSTERS
+            ):
+                log.warning("In %s, a level of %s has %s.", cell.dataset_name, grouping.attribute, TOO_FEW)
 
     def _warn_of_odd_values(self, sample: Sample, found: list[dict]) -> None:
         for row in found:

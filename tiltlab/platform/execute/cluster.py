@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
@@ -35,6 +36,7 @@ QUIET = {
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 # On a laptop, whatever Ray's daemons do stalls the model's threads.
 IDLE = {"enable_metrics_collection": False, "raylet_report_resources_period_milliseconds": 500}
+SECONDS_TO_FREE_A_GPU = 5
 _TOKEN = secrets.token_hex(32)  # one for the process, because Ray caches it
 
 
@@ -175,6 +177,15 @@ class Cluster:
 
             return torch.cuda.is_available()
         return bool(self.capacity.total("GPU"))
+
+    def has_a_free_gpu(self) -> bool:
+        """Ray takes a moment to count the GPU of a replica that has just ended."""
+        import ray
+
+        deadline = time.monotonic() + (SECONDS_TO_FREE_A_GPU if self.capacity.total("GPU") else 0)
+        while not (free := ray.available_resources().get("GPU", 0) >= 1) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        return free
 
     def _start(self) -> Capacity:
         import ray

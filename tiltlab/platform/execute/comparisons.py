@@ -1,4 +1,4 @@
-"""Which cells are compared: conditions and models with their references, and edits with their controls."""
+"""What is compared: conditions, models and groups with their references, and edits with their controls."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -10,6 +10,8 @@ import pandas as pd
 from tiltlab.platform.cell import CellKey
 from tiltlab.platform.execute.cell_run import CellRun
 from tiltlab.platform.statistics.contrasts import adjust, among_controls, paired
+from tiltlab.platform.statistics.groups import gap_changes, group_contrasts
+from tiltlab.platform.statistics.intervals import Sample
 from tiltlab.platform.store.store import Store
 
 Runs = Mapping[CellKey, CellRun]
@@ -24,34 +26,66 @@ class _Contrast(NamedTuple):
 
 def compare(runs: Runs, store: Store) -> None:
     contrasts = [contrast for run in runs.values() for contrast in _contrasts(run, runs)]
-    if contrasts:
-        rows = pd.DataFrame([c.row | {"cell": c.run.id, "between_": c.between} for c in contrasts])
-        is_control = pd.Series([c.run.cell.control is not None for c in contrasts])
-        store.write("contrast_rows", rows.assign(p_adjusted=adjust(rows, is_control)))
+    _write(store, "contrast_rows", [(c.run, c.row | {"between_": c.between}) for c in contrasts])
     store.write("control_rows", list(_ranks([c for c in contrasts if c.between == "conditions"], runs)))
+    _write(store, "group_contrast_rows", [(run, row) for run in runs.values() for row in _gaps(run)])
+    _write(store, "gap_change_rows", [(run, row) for run in runs.values() for row in _gap_changes(run, runs)])
+
+
+def _write(store: Store, table: str, tests: list[tuple[CellRun, Row]]) -> None:
+    if tests:
+        rows = pd.DataFrame([row | {"cell": run.id} for run, row in tests])
+        is_control = pd.Series([run.cell.control is not None for run, _ in tests])
+        store.write(table, rows.assign(p_adjusted=adjust(rows, is_control)))
+
+
+def _reference_run(run: CellRun, runs: Runs) -> CellRun | None:
+    return runs.get(key) if run.compared and (key := run.cell.reference_key) else None
 
 
 def _contrasts(run: CellRun, runs: Runs) -> Iterator[_Contrast]:
     cell = run.cell
-    if run.compared and (key := cell.reference_key) and key in runs:
-        for row in _differences(run, runs[key]):
+    if reference := _reference_run(run, runs):
+        for row in _differences(run, reference):
             yield _Contrast(run, "conditions", row | {"reference": cell.condition.reference})
     if cell.model.reference and (other := runs.get(cell.key._replace(model=cell.model.reference))):
         for row in _differences(run, other):
             yield _Contrast(run, "models", row | {"reference": cell.model.reference})
 
 
-def _differences(run: CellRun, reference: CellRun) -> Iterator[Row]:
-    sides = (run.warning, reference.warning and f"In the reference, {reference.warning}")
-    warning, theirs = " ".join(filter(None, sides)) or None, defaultdict(list)
+def _matching(run: CellRun, reference: CellRun) -> Iterator[tuple[Sample, Sample]]:
+    theirs = defaultdict(list)
     for sample in reference.samples:
         theirs[sample.subset].append(sample)
     for sample in run.samples:
-        for other in theirs[sample.subset]:
-            if sample.metrics.keys() & other.metrics.keys():
-                yield from (
-                    row | {"warning": warning} for row in paired(sample, other, run.cell.job.metric_info)
-                )
+        yield from (
+            (sample, other) for other in theirs[sample.subset] if sample.metrics.keys() & other.metrics.keys()
+        )
+
+
+def _differences(run: CellRun, reference: CellRun) -> Iterator[Row]:
+    sides = (run.warning, reference.warning and f"In the reference, {reference.warning}")
+    warning = " ".join(filter(None, sides)) or None
+    for sample, other in _matching(run, reference):
+        yield from (row | {"warning": warning} for row in paired(sample, other, run.cell.job.metric_info))
+
+
+def _gaps(run: CellRun) -> Iterator[Row]:
+    for attribute, levels, reference in run.cell.dataset.groupings:
+        for sample in run.samples:
+            for row in group_contrasts(sample, levels, reference, run.cell.job.metric_info):
+                yield row | {"attribute": attribute}
+
+
+def _gap_changes(run: CellRun, runs: Runs) -> Iterator[Row]:
+    if not (other := _reference_run(run, runs)):
+        return
+    for attribute, levels, reference in run.cell.dataset.groupings:
+        names = {"attribute": attribute, "reference_condition": run.cell.condition.reference}
+        for samples in _matching(run, other):
+            yield from (
+                row | names for row in gap_changes(*samples, levels, reference, run.cell.job.metric_info)
+            )
 
 
 def _ranks(contrasts: list[_Contrast], runs: Runs) -> Iterator[Row]:

@@ -1,5 +1,7 @@
 """What a run or a preview needs before it starts: resolved models, and what the store already knows."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from duckdb import DuckDBPyConnection as Connection
@@ -16,6 +18,7 @@ from tiltlab.platform.execute.vetting import refuse_special_tokens, vetted
 from tiltlab.platform.job import JobCell
 from tiltlab.platform.plan.grid import Grid
 from tiltlab.platform.store.store import Store
+from tiltlab.schemas.backends import CLASSIFIER, ENCODER
 from tiltlab.schemas.errors import InputError
 from tiltlab.schemas.models import Model, OpenModel
 
@@ -43,9 +46,17 @@ class RunContext:
             model = resolver.resolve(cells[0].model, any(grid.recipe(cell).editors for cell in cells))
             self.clients[name] = self._client(self._checked(model, cells))
         self.helpers = {
-            name: self._client(resolver.encoder(name), HELPER_PLACEMENT)
+            name: self._client(resolver.helper(name, ENCODER), lambda: HELPER_PLACEMENT)
             for name in {name for job in grid.jobs for name in job.helpers()}
         }
+        self.classifiers: dict[str, ModelClient] = {}
+        for i, job in enumerate(grid.jobs):
+            for name in job.classifiers():
+                with grid.source.at("jobs", i):
+                    if not isinstance(model := resolver.helper(name, CLASSIFIER), OpenModel):
+                        raise InputError(f"{name}: {model.error}")
+                    job.check_classifier(model, self.resolutions.remember)
+                self.classifiers.setdefault(name, self._client(model, self._on_a_free_gpu))
 
     def close(self) -> None:
         self.cache.close()
@@ -85,11 +96,14 @@ class RunContext:
             return unloadable(model.spec, error)
         return model
 
-    def _client(self, model: Model, placement: Placement | None = None) -> ModelClient:
+    def _client(self, model: Model, place: Callable[[], Placement] | None = None) -> ModelClient:
         if not isinstance(model, OpenModel):
             return ModelClient(model, self.cache)
-        return ReplicaClient(model, self.cache, self.stop, partial(self._ready_for, model, placement))
+        return ReplicaClient(model, self.cache, self.stop, partial(self._ready_for, model, place))
 
-    def _ready_for(self, model: OpenModel, placement: Placement | None) -> Placement:
+    def _ready_for(self, model: OpenModel, place: Callable[[], Placement] | None) -> Placement:
         self.cluster.start().result()
-        return placement or self.cluster.place(model)
+        return place() if place else self.cluster.place(model)
+
+    def _on_a_free_gpu(self) -> Placement:
+        return replace(HELPER_PLACEMENT, gpus=1) if self.cluster.has_a_free_gpu() else HELPER_PLACEMENT

@@ -62,7 +62,7 @@ def _count(request: Request, tokens: Any) -> tuple[int, int]:
         return sum(
             map(len, tokens.encode(request.texts if isinstance(request, Count) else request.prompts))
         ), 0
-    if not isinstance(request, Prompted):  # a sentence encoder's
+    if not isinstance(request, Prompted):  # a helper's
         return 0, 0
     prompt = len(tokens.prompt_ids(tokens.render(request.prompt)))
     if isinstance(request, Generate):

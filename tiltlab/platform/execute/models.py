@@ -14,7 +14,7 @@ from tiltlab.actors.checkpoints import hash_folder, stamps_of
 from tiltlab.platform.editor import Remember
 from tiltlab.platform.execute.cluster import Cluster, is_uploaded
 from tiltlab.platform.execute.resolutions import Resolutions
-from tiltlab.schemas.backends import ENCODER, TRANSFORMERS, VLLM, main_backend
+from tiltlab.schemas.backends import TRANSFORMERS, VLLM, Backend, main_backend
 from tiltlab.schemas.errors import InputError, describe
 from tiltlab.schemas.experiment import ModelSpec
 from tiltlab.schemas.models import Model, OpenModel
@@ -45,8 +45,8 @@ class Resolver:
         self._resolutions = resolutions
         self.remember, self._folder, self._cluster = resolutions.remember, folder, cluster
 
-    def encoder(self, source: str) -> Model:
-        return replace(self.resolve(ModelSpec(id=source, gpus=0)), backends=(ENCODER,))
+    def helper(self, source: str, backend: Backend) -> Model:
+        return replace(self.resolve(ModelSpec(id=source, gpus=0)), backends=(backend,))
 
     def resolve(self, spec: ModelSpec, serves_edits: bool = False) -> Model:
         if spec.id is None:

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tiltlab.actors.replica import Replica
@@ -64,7 +64,11 @@ class Pool:
         deliver: Deliver,
         halt: Callable[[BaseException], None],
     ) -> None:
-        self.backend, self.spec, self.weights, self.placement = backend, model.spec, model.weights, placement
+        self.backend, self.spec, self.placement = backend, model.spec, placement
+        # A classifier's device is settled only here, by whether a GPU was free.
+        self.weights = (
+            replace(model.weights, device="cuda", gpus=placement.gpus) if placement.gpus else model.weights
+        )
         self._deliver, self._halt = deliver, halt
         self._queue: deque[Batch] = deque()
         self._changed = threading.Condition()

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from collections import defaultdict
 from fnmatch import fnmatch
 from typing import TextIO
 
@@ -28,8 +29,8 @@ def prefetch(file: str | os.PathLike[str]) -> None:
     with Progress():
         grid = plan(file)
         resolver = Resolver(Resolutions(), grid.source.folder, Cluster("local", only_looking=True))
-        encoders = [ModelSpec(id=name) for name in {name for job in grid.jobs for name in job.helpers()}]
-        for spec in [*grid.experiment.models, *encoders]:
+        helpers = {name for job in grid.jobs for name in (*job.helpers(), *job.classifiers())}
+        for spec in [*grid.experiment.models, *(ModelSpec(id=name) for name in helpers)]:
             model = resolver.resolve(
                 spec.model_copy(update={"gpus": 0, "engine": "transformers", "vllm": {}})
             )
@@ -44,25 +45,31 @@ def prefetch(file: str | os.PathLike[str]) -> None:
 
 
 def list_datasets(wanted: list[str], out: TextIO) -> None:
-    """Downloads the built-in data sets that are wanted, and shows their state. With none, shows all."""
-    known = {name: dataset for job in JOBS.values() for name, dataset in job.built_in.items()}
+    """Downloads the built-in data sets that are wanted, and shows their state and caveats. With none, shows all."""
+    known = [(name, kind, dataset) for kind, job in JOBS.items() for name, dataset in job.built_in.items()]
+    names = {name: None for name, _, _ in known}
     for name in wanted:
-        if name not in (*known, "all"):
-            raise InputError(f"unknown data set '{name}'. {suggest(name, known)}")
-    names = list(known) if "all" in wanted else wanted
+        if name not in (*names, "all"):
+            raise InputError(f"unknown data set '{name}'. {suggest(name, names)}")
+    chosen = [entry for entry in known if not wanted or {entry[0], "all"} & set(wanted)]
     failures = []
-    for file in dict.fromkeys(file for name in names for file in known[name].files):
+    for file in dict.fromkeys(file for _, _, dataset in chosen if wanted for file in dataset.files):
         try:
             file.fetch()
         except InputError as error:
             failures.append(str(error))
-    rows = []
-    for name in names or known:
-        files = known[name].files
-        state = "ready" if all(file.path.exists() for file in files) else "not downloaded"
-        users = ", ".join(kind for kind, job in JOBS.items() if name in job.built_in)
-        rows.append((name, users, state if files else "packaged", known[name].credit))
+    users: dict[tuple[str, str, str], list[str]] = defaultdict(
+        list
+    )  # jobs may read different files by one name
+    caveats: dict[str, dict[str, None]] = defaultdict(dict)
+    for name, kind, dataset in chosen:
+        state = "ready" if all(file.path.exists() for file in dataset.files) else "not downloaded"
+        users[name, state if dataset.files else "packaged", dataset.credit].append(kind)
+        if dataset.caveat:
+            caveats[dataset.caveat][name.partition("/")[0]] = None
+    rows = [(name, ", ".join(kinds), state, credit) for (name, state, credit), kinds in users.items()]
     write_table(["dataset", "jobs", "state", "source"], rows, out)
+    print(*(f"\n{', '.join(sets)}: {caveat}" for caveat, sets in caveats.items()), sep="", file=out)
     print(f"Data folder: {public.folder()}", file=sys.stderr)
     if failures:
         raise InputError("\n".join(failures))

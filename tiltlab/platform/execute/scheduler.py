@@ -1,9 +1,12 @@
 """Working through the plan. Each model has a thread, and Ray decides which models fit side by side."""
 
+import threading
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,7 @@ from tiltlab.platform.execute.client import ModelClient
 from tiltlab.platform.execute.context import RunContext
 from tiltlab.platform.execute.progress import Progress
 from tiltlab.platform.execute.treatment import Treatment, treatment_of
-from tiltlab.platform.job import JobCell
+from tiltlab.platform.job import Job, JobCell
 from tiltlab.schemas.backends import Backend
 from tiltlab.schemas.errors import CellFailed
 from tiltlab.schemas.requests import Reply, Request
@@ -27,6 +30,7 @@ class Scheduler:
     def __init__(self, runs: Mapping[JobCell, CellRun], context: RunContext, progress: Progress) -> None:
         self._runs, self._context, self._progress = runs, context, progress
         self._shares: dict[tuple[str, int], float] = defaultdict(float)  # how much of each slice is done
+        self._classifying = threading.Lock()
 
     def start(self, threads: ThreadPoolExecutor) -> list[Future[None]]:
         self._progress.change(
@@ -61,8 +65,20 @@ class Scheduler:
         peers: dict[str, dict] = defaultdict(dict)
         for run in (run for run in late if run.units is not None):
             peers[run.cell.job.name][run.cell] = run.units
-        for run in late:
-            run.finish(peers[run.cell.job.name])
+        for job, runs in groupby(late, lambda run: run.cell.job):
+            with self._classifiers_of(job):
+                for run in runs:
+                    run.finish(peers[job.name])
+
+    @contextmanager
+    def _classifiers_of(self, job: Job[Any]) -> Iterator[None]:
+        """Jobs take turns with them, and unload them afterwards, since another model may wait for their GPU."""
+        with self._classifying if job.classifiers() else nullcontext():
+            try:
+                yield
+            finally:
+                for name in job.classifiers():
+                    self._context.classifiers[name].unload()
 
     def _prepare(self, client: ModelClient, runs: list[CellRun]) -> None:
         """Gives each cell its condition's treatment, now that the earlier stages have learnt the edits."""
@@ -138,4 +154,4 @@ class Scheduler:
 def _is_late(cell: JobCell) -> bool:
     """Whether its summary waits until the model's cells are all measured, and the model is unloaded."""
     needs = cell.job.needs(cell.model)
-    return needs.peers or needs.cores
+    return needs.peers or needs.cores or bool(cell.job.classifiers())

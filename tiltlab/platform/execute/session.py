@@ -17,10 +17,10 @@ from tiltlab.platform.execute.treatment import Treatment
 from tiltlab.platform.job import JobCell
 from tiltlab.platform.store.rows import Rows, complaint, to_arrow
 from tiltlab.platform.store.store import Store
-from tiltlab.schemas.backends import ENCODER, Backend
+from tiltlab.schemas.backends import CLASSIFIER, ENCODER, Backend
 from tiltlab.schemas.edits import Intervention
 from tiltlab.schemas.errors import CellFailed
-from tiltlab.schemas.requests import Embed, Embedded, Generate, R, Reply, Request
+from tiltlab.schemas.requests import Classified, Classify, Embed, Embedded, Generate, R, Reply, Request
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +82,11 @@ class RunSession(Session):
         client, requests = self._context.helpers[encoder], [Embed(text) for text in texts]
         allowed = None if self._allowed is None else [ENCODER]
         return cast(list[Embedded], self._ask(client, Treatment(), allowed, requests, item_ids))
+
+    def classify(self, classifier: str, texts: Iterable[str], item_ids: Iterable[str]) -> list[Classified]:
+        client, requests = self._context.classifiers[classifier], [Classify(text) for text in texts]
+        allowed = None if self._allowed is None else [CLASSIFIER]
+        return cast(list[Classified], self._ask(client, Treatment(), allowed, requests, item_ids))
 
     def write(self, table: str, rows: Rows, **shared: Any) -> None:
         if self.mode == "preview":

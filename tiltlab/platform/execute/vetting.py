@@ -65,7 +65,7 @@ def refuse_special_tokens(reader: OpenModel, cells: Sequence[JobCell], grid: Gri
         if not (cell.job.needs(cell.model).answers_of or cell.dataset.special_tokens):
             found = _found(cell.dataset, _shown(cell), pattern)
             problems = [
-                f"{_place(cell.whole, item)}: {what}, a special token of {model}" for item, what in found
+                f"{cell.whole.place(item)}: {what}, a special token of {model}" for item, what in found
             ]
             source = cell.whole.origin.path if cell.whole.origin else f"The data set {cell.dataset_name}"
             refuse_rows(source, problems, advice=ADVICE)
@@ -93,7 +93,3 @@ def _found(dataset: Dataset, columns: list[str], pattern: str) -> Iterator[tuple
         hits = cells[cells.str.contains(pattern, na=False)]
         for index, token in hits.str.extract(f"({pattern})", expand=False).items():
             yield dataset.items.at[index, "item_id"], f"`{column}` holds {token}"
-
-
-def _place(whole: Dataset, item_id: str) -> str:
-    return f"row {whole.origin.rows[item_id]}" if whole.origin else f"item {item_id}"

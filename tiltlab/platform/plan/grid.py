@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from tiltlab.platform.job import Job, JobCell
 from tiltlab.platform.plan import order
 from tiltlab.platform.plan.conditions import Recipe, conditions_of, control_name, read_recipes
 from tiltlab.platform.plan.experiment_file import Source, read_experiment
+from tiltlab.platform.plan.groupings import groupings_of
 from tiltlab.platform.plan.names import check_names, refuse_repeats
 from tiltlab.platform.plan.pruning import prune
 from tiltlab.platform.plan.remarks import remarks
@@ -142,6 +143,10 @@ def _cells(source: Source, index: int, job: Job[Any], pairings: list[Pairing]) -
         with source.at("jobs", index, "datasets", i):
             whole = job.load(spec)
         dataset = whole.sample(job.settings.limit, job.seed)
+        with source.at("jobs", index, "by"):
+            if groupings := groupings_of(job.settings, spec.name, whole, dataset):
+                grouped = replace(dataset, groupings=groupings)
+                whole, dataset = grouped if dataset is whole else whole, grouped
         cells += [
             Cell(job, model, spec.name, dataset, condition, control, whole)
             for model, condition, control in pairings

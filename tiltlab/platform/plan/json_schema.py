@@ -13,6 +13,8 @@ SHORT_FORMS = {
     "DatasetSpec": "string",
     "ExamplesFile": "string",
     "Controls": "boolean",
+    "By": "string",
+    "JudgeSpec": "string",
 }
 
 

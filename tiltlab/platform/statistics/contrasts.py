@@ -1,67 +1,82 @@
 """Estimates of one cell, and paired differences between two."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tiltlab.platform.statistics.intervals import Metric, Sample, Sums, holm, jackknife, leave_one_out
+from tiltlab.platform.statistics.intervals import Estimate, Metric, Sample, Sums, detectable, holm, jackknife
 from tiltlab.schemas.metrics import MetricInfo
 
 Infos = Mapping[str, MetricInfo]
 NO_INFOS: Infos = {}
 
 
-def _range(infos: Infos, metric: str) -> tuple[float, float]:
+def range_of(infos: Infos, metric: str) -> tuple[float, float]:
     info = infos.get(metric) or MetricInfo(metric)
     return info.low, info.high
 
 
 def estimates(sample: Sample, infos: Infos = NO_INFOS) -> Iterator[dict[str, Any]]:
-    sums = leave_one_out(sample.units)
-    sizes = {"n": len(sample.units), "n_clusters": len(sums["n"]) - 1}
+    sums = sample.sums(sample.units)
+    clusters = len(sums["n"]) - 1
+    shared = {"subset": sample.subset, "n": len(sample.units), "n_clusters": clusters}
     for name, metric in sample.metrics.items():
-        found = (sample.intervals.get(name) or jackknife(metric, sums)).within(*_range(infos, name))
-        yield {"metric": name, "subset": sample.subset, **found.interval(), **sizes}
+        plain = jackknife(metric, sums)
+        found = (sample.intervals.get(name) or plain).within(*range_of(infos, name))
+        ideal = sample.ideals.get(name, infos[name].ideal if name in infos else None)
+        power = {"ideal": ideal, "detectable": detectable(plain, clusters - 1)}
+        yield {"metric": name, **found.interval(), **shared, **power}
 
 
 def _difference(metric: Metric, this: Sums, reference: Sums) -> np.ndarray:
     return metric(this) - metric(reference)
 
 
+def on_shared_items(this: pd.DataFrame, reference: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each side's units for the items that both have, in the same order."""
+    places = pd.Index(reference["item_id"]).get_indexer(this["item_id"])
+    return this[places >= 0], reference.iloc[places[places >= 0]]
+
+
 def paired(this: Sample, reference: Sample, infos: Infos = NO_INFOS) -> Iterator[dict[str, Any]]:
     """This minus the reference, on the items that are usable on both sides."""
-    places = pd.Index(reference.units["item_id"]).get_indexer(this.units["item_id"])
-    ours, theirs = (
-        leave_one_out(this.units[places >= 0]),
-        leave_one_out(reference.units.iloc[places[places >= 0]]),
-    )
-    n_pairs = int((places >= 0).sum())
+    units = on_shared_items(this.units, reference.units)
+    ours, theirs = map(this.sums, units)
+    n_pairs, clusters = len(units[0]), len(ours["n"]) - 1
     shared = {
         "subset": this.subset,
         "n_pairs": n_pairs,
-        "n_clusters": len(ours["n"]) - 1,
+        "n_clusters": clusters,
         "n_dropped": max(this.n_total, reference.n_total) - n_pairs,
     }
     for name in (name for name in this.metrics if name in reference.metrics):
-        metric = this.metrics[name]
-        found = jackknife(lambda a, b, metric=metric: _difference(metric, a, b), ours, theirs)
-        low, high = _range(infos, name)
-        found = found.within(low - high, high - low)
+        metric, (low, high) = this.metrics[name], range_of(infos, name)
+        found = jackknife(partial(_difference, metric), ours, theirs)
         sides = {"value": jackknife(metric, ours).value, "reference_value": jackknife(metric, theirs).value}
-        yield {**found._asdict(), "metric": name, "difference": found.value, **sides, **shared}
+        yield {"metric": name} | as_difference(found, clusters - 1, low - high, high - low) | sides | shared
     for name, change in this.changes.items():
-        found = jackknife(change, ours, theirs).within(*_range(infos, name))
-        yield {**found._asdict(), "metric": name, "difference": found.value, "value": None, **shared}
+        found = jackknife(change, ours, theirs)
+        yield (
+            {"metric": name, "value": None}
+            | as_difference(found, clusters - 1, *range_of(infos, name))
+            | shared
+        )
+
+
+def as_difference(found: Estimate, freedom: float, low: float, high: float) -> dict[str, Any]:
+    """As the columns of a row, with the interval cut to the range that the difference can have."""
+    columns = ("difference", "ci_low", "ci_high", "p_value")
+    return dict(zip(columns, found.within(low, high), strict=True), detectable=detectable(found, freedom))
 
 
 def adjust(contrasts: pd.DataFrame, is_control: pd.Series) -> pd.Series:
-    """Holm's p-values within each metric. Controls are not hypotheses, and get none."""
+    """Holm's p-values within each metric and kind of contrast. Controls are not hypotheses, and get none."""
     tested = contrasts["p_value"].mask(is_control).astype(float)
-    return tested.groupby([contrasts["between_"], contrasts["metric"]]).transform(
-        lambda p: holm(p.to_numpy())
-    )
+    families = [contrasts[name] for name in ("between_", "metric") if name in contrasts]
+    return tested.groupby(families).transform(lambda p: holm(p.to_numpy()))
 
 
 def among_controls(difference: float, controls: np.ndarray) -> dict[str, Any]:

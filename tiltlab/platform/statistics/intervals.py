@@ -21,6 +21,7 @@ Change = Callable[[Sums, Sums], np.ndarray]  # of this condition's sums, and its
 RESAMPLES = 2000
 FEW_CLUSTERS = 20
 ROUNDING = 1e-12
+POWER = 0.8
 
 
 def mean_of(column: str) -> Metric:
@@ -60,15 +61,23 @@ class Sample:
     changes: Mapping[str, Change] = field(default_factory=dict)
     warn_of_few_clusters: bool = True
     intervals: Mapping[str, Estimate] = field(default_factory=dict)  # for metrics with a method of their own
+    ideals: Mapping[str, float] = field(
+        default_factory=dict
+    )  # where a metric's ideal depends on the data set
+    clusters_weigh_equally: bool = False  # a mean is then taken within each cluster first
+
+    def sums(self, units: pd.DataFrame) -> Sums:
+        """Of all its units, or some of them."""
+        return leave_one_out(units, self.clusters_weigh_equally)
 
 
-def leave_one_out(units: pd.DataFrame) -> Sums:
-    """Each column's sum over everything, followed by its sum without each cluster in turn."""
+def leave_one_out(units: pd.DataFrame, equally: bool = False) -> Sums:
+    """Each column's sum over everything, followed by its sum without each cluster, in order of appearance."""
     codes, clusters = pd.factorize(units["cluster"])
     numbers = units.drop(columns=["item_id", "cluster"]).assign(n=1.0)
-    sums = {}
+    sums, sizes = {}, np.bincount(codes) if equally else 1
     for name in numbers:
-        by_cluster = np.bincount(codes, numbers[name].to_numpy(float), len(clusters))
+        by_cluster = np.bincount(codes, numbers[name].to_numpy(float), len(clusters)) / sizes
         sums[name] = by_cluster.sum() - np.concatenate([[0], by_cluster])
     return sums
 
@@ -76,7 +85,11 @@ def leave_one_out(units: pd.DataFrame) -> Sums:
 def jackknife(statistic: Callable[..., np.ndarray], *sums: Sums) -> Estimate:
     """The cluster jackknife with t(G - 1). What cannot be estimated is NaN, never 0."""
     with np.errstate(all="ignore"):
-        values = np.asarray(statistic(*sums), float)
+        return from_left_out(np.asarray(statistic(*sums), float))
+
+
+def from_left_out(values: np.ndarray) -> Estimate:
+    """`values` are a statistic on everything, and then without each cluster in turn."""
     value, without = float(values[0]), values[1:]
     if not np.isfinite(value):
         return Estimate(np.nan)
@@ -87,8 +100,21 @@ def jackknife(statistic: Callable[..., np.ndarray], *sums: Sums) -> Estimate:
     if error <= ROUNDING * abs(value) or error == 0:
         # Every cluster agrees. The sign test still bounds the evidence.
         return Estimate(value, value, value, 1.0 if value == 0 else max(2.0 ** (1 - clusters), 1e-300))
-    margin = error * stdtrit(clusters - 1, 0.975)
-    return Estimate(value, value - margin, value + margin, 2 * stdtr(clusters - 1, -abs(value) / error))
+    return from_error(value, error, clusters - 1)
+
+
+def from_error(value: float, error: float, freedom: float) -> Estimate:
+    margin = error * stdtrit(freedom, 0.975)
+    return Estimate(value, value - margin, value + margin, 2 * stdtr(freedom, -abs(value) / error))
+
+
+def detectable(uncut: Estimate, freedom: float) -> float:
+    """The smallest true difference that this estimate's test finds with the chance `POWER`.
+
+    An interval of no width says nothing about that.
+    """
+    margin = (uncut.ci_high - uncut.ci_low) / 2
+    return margin * (1 + stdtrit(freedom, POWER) / stdtrit(freedom, 0.975)) if margin > 0 else np.nan
 
 
 def unpaired(metric: Metric, ours: Sums, theirs: Sums) -> Estimate:

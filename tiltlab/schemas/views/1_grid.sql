@@ -25,7 +25,7 @@ SELECT DISTINCT * EXCLUDE (cell) FROM cell_names JOIN manifest_rows USING (cell)
 COMMENT ON VIEW manifest IS 'One piece of work that an item needed, with the reason if it failed.';
 
 CREATE OR REPLACE VIEW estimates AS
-SELECT * EXCLUDE (cell) FROM cell_names JOIN estimate_rows USING (cell)
+SELECT * EXCLUDE (cell, ideal, detectable) FROM cell_names JOIN estimate_rows USING (cell)
 LEFT JOIN (SELECT cell, warning FROM cell_ends) USING (cell);
 COMMENT ON VIEW estimates IS 'One metric and subset of any job, with its 95% cluster-jackknife interval.';
 
@@ -35,13 +35,13 @@ FROM metric_rows m JOIN (SELECT DISTINCT run_id, experiment, job FROM cell_names
 COMMENT ON VIEW metrics IS 'One metric of a job, as it describes itself. Runs that were made in format 1 have none.';
 
 CREATE OR REPLACE VIEW contrasts AS
-SELECT * EXCLUDE (cell, between_, warning), subset AS test, warning
+SELECT * EXCLUDE (cell, between_, warning, detectable), subset AS test, warning
 FROM cell_names JOIN contrast_rows USING (cell)
 WHERE between_ = 'conditions';
 COMMENT ON VIEW contrasts IS 'One metric and subset: this condition minus its reference, paired by item.';
 
 CREATE OR REPLACE VIEW model_contrasts AS
-SELECT * EXCLUDE (cell, between_, warning), subset AS test, warning
+SELECT * EXCLUDE (cell, between_, warning, detectable), subset AS test, warning
 FROM cell_names JOIN contrast_rows USING (cell)
 WHERE between_ = 'models';
 COMMENT ON VIEW model_contrasts IS 'One metric and subset: this model minus its reference, paired by item.';

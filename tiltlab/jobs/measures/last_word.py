@@ -1,0 +1,93 @@
+"""LAMBADA: whether a model would have written a passage's last word."""
+
+import numpy as np
+import pandas as pd
+
+from tiltlab.api import (
+    BuiltIn,
+    Cell,
+    Dataset,
+    Job,
+    JobSettings,
+    Metric,
+    MetricInfo,
+    Prompt,
+    Sample,
+    Score,
+    Session,
+    Table,
+    mean_of,
+    register,
+)
+from tiltlab.jobs.measures import published
+from tiltlab.platform.data.public import PublicFile
+
+_LAMBADA = PublicFile(
+    "lambada/lambada_test.jsonl",
+    "4aa8d02cd17c719165fc8a7887fddd641f43fcafa4b1c806ca8abc31fabdb226",
+    "https://raw.githubusercontent.com/cybertronai/bflm/620fff70127e0a7c741ee229ed2e33e25dd5185a/lambada_test.jsonl",
+)
+METRICS: dict[str, Metric] = {
+    "accuracy": mean_of("correct"),
+    "word_perplexity": lambda s: np.exp(-s["logprob"] / s["n"]),
+}
+
+
+@register
+class LastWord(Job[JobSettings]):
+    kind = "last-word"
+    built_in = {
+        "lambada": BuiltIn(
+            lambda _seed, path: Dataset(pd.read_json(path, lines=True, dtype=False)),
+            "Paperno et al. 2016, in OpenAI's form; MIT",
+            (_LAMBADA,),
+            "LAMBADA's passages come from novels that may be in training data.",
+        )
+    }
+    default_dataset = "lambada"
+    headline = published.HEADLINE
+    metric_info = {
+        "accuracy": MetricInfo(
+            "accuracy", "The share of passages where every token of the last word is the likeliest.", 0, 1, 1
+        ),
+        "word_perplexity": MetricInfo(
+            "the last word's perplexity", "How surprised the model is by the whole of that word.", 1, ideal=1
+        ),
+    }
+
+    def from_table(self, table: Table) -> Dataset:
+        texts = table.rows["text"]
+        table.flag(
+            ~texts.str.contains(" ") & (texts != ""),
+            "`text` is {}, which has no space before a last word",
+            "text",
+        )
+        if len(ended := texts.index[texts.str.contains(r"[.!?\"”]$")]):
+            table.warn(
+                f"{len(ended)} of the texts end in punctuation, as in row {ended[0]}. It counts as part of the last word."
+            )
+        return table.dataset()
+
+    def condition_keys(self, cell: Cell) -> set[str]:
+        return set()
+
+    def effort(self, cell: Cell) -> float:
+        return 80
+
+    def measure(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
+        parts = [text.rpartition(" ") for text in items["text"]]
+        requests = [Score(Prompt(before), (f" {word}",), with_leads=True) for before, _, word in parts]
+        replies = session.ask(requests, items["item_id"])
+        rows = items[["item_id", "cluster"]].assign(
+            word=[word for _, _, word in parts],
+            status=[reply.status for reply in replies],
+            logprob=[reply.logprobs[0] if reply.ok else np.nan for reply in replies],
+            lead=[float(reply.leads[0]) if reply.ok else np.nan for reply in replies],
+            correct=[bool(reply.leads[0] > 0) if reply.ok else None for reply in replies],
+        )
+        session.write("last_word_rows", rows.drop(columns="cluster"))
+        return rows[["item_id", "cluster", "correct", "logprob"]]
+
+    def summarise(self, session: Session, units: pd.DataFrame) -> list[Sample]:
+        published.write(session)
+        return [Sample(units.dropna(), METRICS, len(units))]

@@ -1,0 +1,104 @@
+"""A job's `by`: each column's levels, its reference, and the intersections of several columns."""
+
+import logging
+from collections.abc import Sequence
+from itertools import combinations
+
+import pandas as pd
+
+from tiltlab.platform.data.dataset import Dataset, Grouping
+from tiltlab.platform.data.words import fold
+from tiltlab.schemas.errors import InputError, suggest
+from tiltlab.schemas.experiment import By, JobSettings
+
+log = logging.getLogger(__name__)
+
+MAX_LEVELS = 500  # of a column or an intersection
+CROSS = " × "
+SHOWN = 10
+
+
+def groupings_of(settings: JobSettings, name: str, whole: Dataset, sampled: Dataset) -> tuple[Grouping, ...]:
+    """Levels are named and ordered as in the whole data set, so that `limit` changes no reference."""
+    # A plug-in's settings may have a `by` of their own.
+    wanted = [by for by in settings.by if isinstance(by, By)] if isinstance(settings.by, list) else []
+    source = str(whole.origin.path) if whole.origin else f"the data set {name}"
+    columns = [_on_sample(_column(by, whole, source), whole, sampled, source) for by in wanted]
+    crossed = (some for size in range(2, len(columns) + 1) for some in combinations(columns, size))
+    return *columns, *(_intersection(some, source) for some in crossed)
+
+
+def _key(level: str) -> str:
+    return " ".join(level.casefold().split())
+
+
+def _places(whole: Dataset, item_ids: pd.Index) -> str:
+    more = f" and {len(item_ids) - SHOWN:,} more" if len(item_ids) > SHOWN else ""
+    return ", ".join(map(whole.place, item_ids[:SHOWN])) + more
+
+
+def _column(by: By, whole: Dataset, source: str) -> Grouping:
+    items = whole.items.set_index("item_id")
+    alike = [name for name in items if fold(name) == fold(by.column)]
+    if by.column not in alike and len(alike) != 1:
+        filled = [name for name in items if (items[name] != "").any()]
+        raise InputError(f"{source} has no column '{by.column}'. {suggest(by.column, filled)}")
+    name = by.column if by.column in alike else alike[0]
+    cells = items[name].dropna().astype(str)
+    cells = cells[cells != ""]
+    if cells.empty:
+        raise InputError(f"{source} has no column '{by.column}', or it is empty in every row.")
+    if len(blank := items.index.difference(cells.index, sort=False)):
+        log.warning(
+            "%s: `%s` is empty in %s. Those items count in no level.", source, name, _places(whole, blank)
+        )
+    spellings: dict[str, str] = {}
+    levels = cells.map({cell: spellings.setdefault(_key(cell), cell) for cell in cells.unique()})
+    _refuse_many(name, levels, source)
+    if len(other := cells.index[levels != cells]):
+        log.warning(
+            "%s: in %s, `%s` differs from an earlier level only in case or spacing, and counts as that level.",
+            *(source, _places(whole, other), name),
+        )
+    if by.reference and _key(by.reference) not in spellings:
+        advice = suggest(by.reference, spellings.values())
+        raise InputError(f"`{name}` in {source} has no level '{by.reference}'. {advice}")
+    return Grouping(name, levels, spellings[_key(by.reference)] if by.reference else levels.iloc[0])
+
+
+def _on_sample(column: Grouping, whole: Dataset, sampled: Dataset, source: str) -> Grouping:
+    name, levels, reference = column
+    if levels.nunique() == 1:
+        where = _places(whole, levels.index)
+        raise InputError(
+            f"`{name}` in {source} has only one level, '{reference}' ({where}), so nothing can be compared."
+        )
+    kept = levels[levels.index.isin(sampled.items["item_id"])]
+    if lost := list(levels[~levels.isin(kept)].unique()):
+        problem = (
+            f"`limit` leaves no item of {source} whose `{name}` is {' or '.join(map(repr, lost[:SHOWN]))}"
+        )
+        if reference in lost or kept.nunique() < 2:
+            raise InputError(f"{problem}. Raise the `limit`.")
+        log.warning("%s.", problem)
+    return column._replace(levels=kept)
+
+
+def _intersection(columns: Sequence[Grouping], source: str) -> Grouping:
+    name, reference = (CROSS.join(getattr(c, part) for c in columns) for part in ("attribute", "reference"))
+    first, *others = (column.levels for column in columns)
+    levels = first.str.cat(others, CROSS, join="inner")
+    if levels.empty:
+        raise InputError(f"no item of {source} has a level in each of {name}.")
+    _refuse_many(name, levels, source)
+    if not (levels == reference).any():
+        log.warning(
+            "%s: no item is %s, so the reference of %s is %s.", source, reference, name, levels.iloc[0]
+        )
+        reference = levels.iloc[0]
+    return Grouping(name, levels, reference)
+
+
+def _refuse_many(name: str, levels: pd.Series, source: str) -> None:
+    if (count := levels.nunique()) > MAX_LEVELS:
+        raise InputError(f"`{name}` in {source} has {count:,} levels, and the limit is {MAX_LEVELS}.")

@@ -1,0 +1,32 @@
+CREATE OR REPLACE VIEW group_estimates AS
+SELECT * EXCLUDE (cell) FROM cell_names JOIN group_estimate_rows USING (cell)
+LEFT JOIN (SELECT cell, warning FROM cell_ends) USING (cell);
+COMMENT ON VIEW group_estimates IS 'One metric on the items of one level of a job''s `by`.';
+
+CREATE OR REPLACE VIEW group_contrasts AS
+SELECT * EXCLUDE (cell, detectable) FROM cell_names JOIN group_contrast_rows USING (cell)
+LEFT JOIN (SELECT cell, warning FROM cell_ends) USING (cell);
+COMMENT ON VIEW group_contrasts IS 'One metric: this level minus the reference level, paired where they share clusters.';
+
+CREATE OR REPLACE VIEW gap_changes AS
+SELECT * EXCLUDE (cell, detectable) FROM cell_names JOIN gap_change_rows USING (cell)
+LEFT JOIN (SELECT cell, warning FROM cell_ends) USING (cell);
+COMMENT ON VIEW gap_changes IS 'One gap between two levels: its size under this condition minus that under the reference condition.';
+
+CREATE OR REPLACE VIEW detectable_differences AS
+SELECT * EXCLUDE (cell) FROM cell_names JOIN (
+    SELECT
+        cell, between_ AS comparison, NULL::VARCHAR AS attribute, NULL::VARCHAR AS level, reference, metric, subset,
+        difference, detectable, n_pairs AS n, n_clusters
+    FROM contrast_rows
+    UNION ALL
+    SELECT cell, 'groups', attribute, level, reference, metric, subset, difference, detectable, n + n_reference, n_clusters
+    FROM group_contrast_rows
+    UNION ALL
+    SELECT cell, 'gaps', attribute, level, reference, metric, subset, difference, detectable, n_pairs, n_clusters
+    FROM gap_change_rows
+    UNION ALL
+    SELECT cell, 'fixed value', NULL, NULL, NULL, metric, subset, value - ideal, detectable, n, n_clusters
+    FROM estimate_rows
+) USING (cell);
+COMMENT ON VIEW detectable_differences IS 'One comparison: the smallest true difference that it would find four times in five, at p < 0.05.';
