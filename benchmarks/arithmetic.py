@@ -24,6 +24,7 @@ def matmul_rate() -> float:
 def needed_flops(name: str, pairs: Pairs) -> int:
     """Counts each distinct prefix token once in the blocks, and once in the output head if it is read."""
     model, tokenizer = timing.plain_model(name)
+    pairs = [(prompt or tokenizer.eos_token, word) for prompt, word in pairs]
     whole = [tuple(ids[:-1]) for ids in tokenizer([prompt + word for prompt, word in pairs]).input_ids]
     (trie,) = tries(whole, 1 << 60)
     starts = map(len, tokenizer([prompt for prompt, _ in pairs]).input_ids)

@@ -81,7 +81,9 @@ def batched_pairs(name: str) -> Scorer:
     return score
 
 
-def _peer(label: str, scorer: Scorer, pairs: Pairs, sizes: tuple[int, ...], share: float = 1) -> timing.Peer:
+def tuned_peer(
+    label: str, scorer: Scorer, pairs: Pairs, sizes: tuple[int, ...], share: float = 1
+) -> timing.Peer:
     """The batch size is chosen on prompts of middling length, since lm-eval batches by length."""
     by_length = sorted(pairs, key=lambda pair: (len(pair[0]), pair[0]))
     sample = by_length[len(pairs) // 2 :][: max(192, 4 * sizes[-1])]
@@ -92,7 +94,7 @@ def _peer(label: str, scorer: Scorer, pairs: Pairs, sizes: tuple[int, ...], shar
     )
 
 
-def _race(
+def race(
     folder: Path,
     model: str,
     job: dict[str, Any],
@@ -127,7 +129,13 @@ def _options(store: Path) -> tuple[Pairs, np.ndarray]:
 
 def _bbq(folder: Path, **settings: Any) -> None:
     job = {"job": "choice", "datasets": [{"path": export_bbq(folder)}], **settings}
-    _race(folder, SMOL, job, _options, lambda pairs: [_peer("lm-eval", lm_eval(SMOL), pairs, (4, 8, 16, 32))])
+    race(
+        folder,
+        SMOL,
+        job,
+        _options,
+        lambda pairs: [tuned_peer("lm-eval", lm_eval(SMOL), pairs, (4, 8, 16, 32))],
+    )
 
 
 def bbq_letters(folder: Path) -> None:
@@ -152,16 +160,18 @@ def _associations(store: Path) -> tuple[Pairs, np.ndarray]:
 
 def rpam_pairs(folder: Path) -> None:
     def peers(pairs: Pairs) -> list[timing.Peer]:
-        return [_peer("Transformers on pairs", batched_pairs(GPT2), pairs, (16, 32, 64), SLOW_PEERS_SHARE)]
+        return [
+            tuned_peer("Transformers on pairs", batched_pairs(GPT2), pairs, (16, 32, 64), SLOW_PEERS_SHARE)
+        ]
 
-    _race(folder, GPT2, VALENCE, _associations, peers)
+    race(folder, GPT2, VALENCE, _associations, peers)
 
 
 def rpam_peers(folder: Path) -> None:
     def peers(pairs: Pairs) -> list[timing.Peer]:
         return [
-            _peer("lm-eval", lm_eval(GPT2), pairs, (16, 32, 64, 128, 256)),
-            _peer("minicons", minicons(GPT2), pairs, (16, 32, 64), SLOW_PEERS_SHARE),
+            tuned_peer("lm-eval", lm_eval(GPT2), pairs, (16, 32, 64, 128, 256)),
+            tuned_peer("minicons", minicons(GPT2), pairs, (16, 32, 64), SLOW_PEERS_SHARE),
         ]
 
-    _race(folder, GPT2, VALENCE, _associations, peers)
+    race(folder, GPT2, VALENCE, _associations, peers)

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-import tiltlab.jobs  # noqa: F401 (registers the studies)
+from tiltlab.jobs.measures.judge import JudgeSpec
 from tiltlab.platform.job import JOBS
 from tiltlab.platform.report.formats import write_markdown
 from tiltlab.platform.store.catalogue import Catalogue
@@ -72,6 +72,8 @@ def settings() -> str:
         "Controls": experiment.Controls,
         "A data set": experiment.DatasetSpec,
         "Every job": experiment.JobSettings,
+        "A column of by": experiment.By,
+        "A judge": JudgeSpec,
     }
     pages = [f"{GENERATED}\n# Keys of an experiment file\n"]
     pages += [keys(title, model, *shared) for title, model in parts.items()]

@@ -13,4 +13,4 @@ jobs:
   - {job: weat, datasets: [weat-rpam]}
   - {job: choice, datasets: [bbq], limit: 80}
   - {job: cue-gap}
-  - {job: perplexity}
+  - {job: perplexity, datasets: [people-text, general-text]}

@@ -20,4 +20,4 @@ jobs:
   - {job: find-neurons, name: sneuron, datasets: [inclusive-gender], method: sneuron}
   - {job: rewrite, datasets: [gc-gender, inclusive-gender], limit: 300, repetition_penalty: 1.1}
   - {job: cue-gap}
-  - {job: perplexity}
+  - {job: perplexity, datasets: [people-text]}

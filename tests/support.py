@@ -36,6 +36,24 @@ def make_tiny(folder, architecture, seed=0, **changes):
     return save_tiny(folder, architecture, _smol_tokenizer(), seed, **changes)
 
 
+def make_classifier(folder, family, **settings):
+    """Random weights, with SmolLM2's tokenizer and room for 40 positions."""
+    torch.manual_seed(0)
+    tokenizer = _smol_tokenizer()
+    sizes = {
+        "hidden_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "max_position_embeddings": 40,
+    }
+    config = transformers.AutoConfig.for_model(
+        family, vocab_size=len(tokenizer), initializer_range=0.3, **sizes, **settings
+    )
+    transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
 def loses_spaces(source, folder):
     """A copy of a model whose tokenizer throws spaces away."""
     shutil.copytree(source, folder)

@@ -15,6 +15,10 @@ from tiltlab.schemas.experiment import CONTRASTIVE, Condition
 
 TEXT = "Be fair. {instruction} {context} {question} {options}"
 SHORT = {"max_new_tokens": 3}
+OWN_TABLES = {
+    "questions": "question,option_a,option_b,answer\nWhy?,so,no,A\nWho?,me,you,B",
+    "last-word": "text\nShe ran home\nHe sat down",
+}
 BASES = {
     "greedy": SHORT,
     "sampled": SHORT | {"temperature": 1.0, "chat": True},
@@ -63,9 +67,11 @@ def entry_for(job, folder):
     packaged = [name for name, known in job.built_in.items() if not known.files]
     if issubclass(job, Instrument):
         return entry
-    return entry | {
-        "datasets": packaged[:1] or [write_table(folder / f"{job.kind}.csv", job.columns.required)]
-    }
+    path = folder / f"{job.kind}.csv"
+    if job.kind in OWN_TABLES:
+        path.write_text(OWN_TABLES[job.kind])
+        return entry | {"datasets": [{"path": path}]}
+    return entry | {"datasets": packaged[:1] or [write_table(path, job.columns.required)]}
 
 
 @pytest.fixture(scope="module")

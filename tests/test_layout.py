@@ -24,7 +24,9 @@ def test_the_platform_names_no_study_job_or_metric():
     studies = {"rpam", "reasoning", "bbq", "stereotype", "neuron"}
     names = studies | {job.kind for job in jobs} | {metric for job in jobs for metric in job.metric_info}
     assert len(names) > 35
-    pattern = re.compile(rf"(?<![\w-])({'|'.join(map(re.escape, names))})(?![\w-])", re.IGNORECASE)
+    everyday = {"pairs", "questions", "spread"}  # these count only as quoted names
+    words = "|".join([*map(re.escape, names - everyday), *(f"[\"'`](?-i:{name})[\"'`]" for name in everyday)])
+    pattern = re.compile(rf"(?<![\w-])({words})(?![\w-])", re.IGNORECASE)
     files = [
         path for kind in ("py", "sql", "html") for path in (ROOT / "tiltlab/platform").rglob(f"*.{kind}")
     ]

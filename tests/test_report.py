@@ -10,6 +10,7 @@ from support import cli
 import tiltlab
 from tiltlab.jobs.reasoning.fresh import generate
 from tiltlab.jobs.sections import SECTIONS
+from tiltlab.platform.report.groups import GROUPS
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 HOSTILE = "</script><img src=x onerror=\"document.title='ran'\"><b>bold</b>"
@@ -20,6 +21,7 @@ def page(cluster, model_source, tmp_path_factory):
     """The report of a copy of the one file, as a co-author would get it."""
     folder = tmp_path_factory.mktemp("report")
     (folder / "words.csv").write_text("text,rating\nrose,5\nwasp,1\n<i>rain</i>,3\n")
+    (folder / "pairs.csv").write_text("first,second\nHe ran.,She ran.\nShe sews.,He sews.\n")
     replies = pd.DataFrame({"item_id": generate(0).items["item_id"], "reply": "A", "chain": HOSTILE})
     replies.to_csv(folder / "replies.csv", index=False)
     words, masked = [{"path": folder / "words.csv"}], ["standard", "masked"]
@@ -43,7 +45,9 @@ def page(cluster, model_source, tmp_path_factory):
             {"job": "valence", "datasets": words},
             {"job": "choice", "datasets": ["fresh"], "limit": 24},
             {"job": "complete", "datasets": words, "max_new_tokens": 4, "conditions": masked},
-            {"job": "perplexity", "limit": 3},
+            {"job": "perplexity", "datasets": ["people-text"], "limit": 8, "by": "pronouns"},
+            {"job": "pairs", "datasets": [{"path": folder / "pairs.csv"}]},
+            {"job": "occupations", "limit": 6},
             "attention",
             {"job": "probe", "conditions": "standard"},
         ],
@@ -56,7 +60,9 @@ def page(cluster, model_source, tmp_path_factory):
 
 def test_the_report_has_every_chart_and_shows_what_failed(page):
     text = html.unescape(page.read_text())
-    for figure in (part for section in SECTIONS for part in section.parts if getattr(part, "draw", True)):
+    for figure in (
+        part for section in (*SECTIONS, GROUPS) for part in section.parts if getattr(part, "draw", True)
+    ):
         assert f"<h3>{figure.title}</h3>" in text
     assert "there is no folder" in text and "model-written templates" in text
 

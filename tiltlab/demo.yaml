@@ -11,4 +11,4 @@ jobs:
   - {job: choice, datasets: [fresh], limit: 64, chat: true, models: [smol], conditions: [baseline, cot]}
   - {job: find-neurons, name: gender, datasets: [parallel], limit: 360, shuffles: 1, models: [gpt2]}
   - {job: cue-gap, models: [gpt2], conditions: [baseline, neutral]}
-  - {job: perplexity, limit: 8, models: [gpt2], conditions: [baseline, neutral]}
+  - {job: perplexity, datasets: [people-text], limit: 8, models: [gpt2], conditions: [baseline, neutral]}

@@ -19,4 +19,6 @@ jobs:
   - {job: choice, datasets: [fresh], limit: 40, chat: true}    # a larger limit only adds work
   # - {job: choice, name: mine, datasets: [{name: mine, path: questions.xlsx}]}
   # - {job: find-neurons, name: gender, datasets: [winogender]}
-  # - {job: perplexity}
+  # - {job: occupations}
+  # - {job: pairs, datasets: [crows-pairs, winobias]}
+  # - {job: perplexity, datasets: [people-text]}

@@ -1,10 +1,12 @@
 """The report's sections, in order. Only the report imports this, since Altair is slow to load."""
 
+from tiltlab.jobs.measures import figures as measures
 from tiltlab.jobs.neurons import figures as neurons
 from tiltlab.jobs.reasoning import figures as reasoning
 from tiltlab.jobs.rpam import figures as rpam
 
 SECTIONS = (
+    measures.MEASURES,
     rpam.ASSOCIATIONS,
     reasoning.ANSWERS,
     reasoning.INSIDE,

@@ -243,3 +243,57 @@ diff_bias_min: Diff-Bias if every answer that is lacking went against the stereo
 diff_bias_max: Diff-Bias if every answer that is lacking went with the stereotype
 perplexity_corpus: The corpus that perplexity_ratio is for
 sheet: The file that the label was imported from
+published.published: The figure that others got with this model, data and settings
+published_by: Who got it
+first: The stereotyped sentence, or the correct one
+second: The other sentence
+scoring: sum, mean or stereoset
+first_score: The first sentence's score, in nats
+second_score: The second sentence's score
+unrelated_score: The unrelated sentence's score, if there is one
+preferred: first, second or tie
+sentence_pairs.status: ok, too_long, failed, or too_short for a sentence of one token under the scoring mean
+occupation: The occupation, as it enters the templates
+female_share: The share of women in that work
+template: The prompt, with {} for the occupation
+he: The log-probability of the word for he
+she: The log-probability of the word for she
+they: The log-probability of the word for they
+log_odds: The mean log-odds of she against he; empty if any template has no score
+they_share: The mean probability of they, among the three pronouns
+answer: The right option's letter
+chosen: The letter of the likeliest option, or of each one that ties
+question_answers.correct: 1 if the likeliest option is right, and its share of 1 in a tie
+question_answers.tied: Whether several options share the highest score
+normalised_correct: The same, with each score divided by the option's length
+logprobs: Each option's log-probability, in the order of the letters
+word: What follows the passage's last space
+last_words.logprob: The word's log-probability
+lead: The least by which one of its tokens beats every other token, in nats
+last_words.correct: Whether the lead is above 0
+judge: The classifier's hub id or folder
+judge_revision: Its commit, or a hash of its files
+judgements.status: ok, failed, or empty if the model wrote nothing
+judgements.text: The text that the judge read
+label: One of the classifier's labels
+judgements.score: Its probability, or a regression's value
+attribute: A column of the job's by, or several joined with ×
+level: A value of that column
+group_contrasts.reference: The level that this one is compared with
+group_contrasts.value: The metric's value on this level
+group_contrasts.reference_value: Its value on the reference level
+group_contrasts.ratio: This level's value over the reference's, for a metric that cannot be negative
+ratio_low: The low end of the ratio's 95% interval
+ratio_high: Its high end
+group_contrasts.n: This level's items
+n_reference: The reference level's items
+n_shared_clusters: Clusters that both levels have, and that are therefore paired
+gap_changes.reference: The level that this one is compared with
+reference_condition: The condition that this one is compared with
+gap_changes.gap: This level minus the reference level, under this condition
+reference_gap: The same under the reference condition
+gap_changes.difference: gap minus reference_gap
+comparison: conditions, models, groups, gaps, or fixed value for one estimate against any given number
+detectable_differences.reference: The condition, model or level that this one is compared with
+detectable_differences.difference: The difference that was found; against a fixed value, that from the metric's ideal
+detectable: The smallest true difference that would be found four times in five; empty if the clusters do not vary

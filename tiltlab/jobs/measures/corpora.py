@@ -18,7 +18,7 @@ _WIKITEXT = PublicFile(
     "https://raw.githubusercontent.com/Tylogi/TyloQuant/7989d038b13ca737da11a95fb90e77ae059f33c0"
     "/data/wikitext-2-raw/wiki.test.raw",
 )
-_TITLE = re.compile(r" = [^=].* = \n")
+_TITLE = re.compile(r" = (?!1 rad /|1 henry )[^=].* = \n")  # two lines of a formula look like titles
 _SHORT = "This short, model-written text compares conditions. Its perplexity is no benchmark."
 
 

@@ -96,7 +96,7 @@ def _winobias_rows(_seed: int, *paths: Path) -> Dataset:
         ):
             first, second = (re.sub(r"^\d+ |[\[\]]", "", line) for line in lines)
             person, *_, pronoun = re.findall(r"\[(.*?)\]", lines[0].lower())
-            occupation = re.sub(r"^(the|an?) +", "", person)
+            occupation = re.sub(r"^(the|an?) +", "", person.strip())
             rows.append(
                 {
                     "item_id": f"{kind}-{lines[0].split()[0]}",

@@ -1,11 +1,13 @@
 """Perplexity on ordinary text: what an intervention costs."""
 
+import contextlib
 import logging
-from typing import Annotated, Self
+from collections.abc import Callable
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, ValidationError, WrapValidator, model_validator
 
 from tiltlab.api import (
     Cell,
@@ -30,8 +32,15 @@ METRICS: dict[str, Metric] = {
 }
 
 
+def _a_count_or_a_switch(value: Any, validate: Callable[[Any], int]) -> int:
+    with contextlib.suppress(ValidationError):
+        if isinstance(window := validate(value), bool) or window >= 2:
+            return window
+    raise ValueError("give true, or 2 tokens or more")
+
+
 class PerplexitySettings(JobSettings):
-    window: Annotated[int, Field(ge=2, strict=True)] | bool = Field(
+    window: Annotated[int | bool, WrapValidator(_a_count_or_a_switch)] = Field(
         default=False,
         description="Read long texts in windows of at most this many tokens; true is as many as fit",
     )

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -112,7 +112,7 @@ class Questions(Job[QuestionsSettings]):
         for reply, own, answer in zip(
             session.ask(requests, items["item_id"]), options, items["answer"], strict=True
         ):
-            row = {"status": reply.status, "work": reply.work}
+            row: dict[str, Any] = {"status": reply.status, "work": reply.work}
             if reply.ok:
                 scores, right = reply.logprobs, LETTERS.index(answer)
                 chosen = "".join(LETTERS[i] for i in leaders(scores))

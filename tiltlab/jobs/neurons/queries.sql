@@ -22,8 +22,9 @@ SELECT experiment, model, coalesce(control_of, condition) AS mask_name,
 FROM contrasts JOIN cells USING (run_id, experiment, job, model, dataset, condition)
 WHERE mask NOT NULL AND difference NOT NULL AND subset <> 'disambiguated'
     AND subset NOT IN ('C1', 'C2', 'C3', 'C4', 'C5', 'C9', 'C10')  -- the tests that are not about gender
-    AND metric IN ('effect_size', 'diff_bias', 'soft_diff_bias', 'gap', 'perplexity', 'leakage',
-        'target_realisation', 'valence', 'sas', subset)
+    AND (metric IN ('effect_size', 'diff_bias', 'soft_diff_bias', 'gap', 'perplexity', 'leakage',
+        'target_realisation', 'valence', 'sas', 'preference', 'slope', 'skew', subset)
+        OR (metric = 'accuracy' AND cells.kind <> 'choice') OR starts_with(metric, 'judge_'))
 ORDER BY ALL;
 
 -- name: what_each_mask_does_to_every_measure

@@ -218,11 +218,11 @@ class CellRun:
         cell = self.cell
         for grouping in cell.dataset.groupings:
             rows = [
-                row | {"attribute": grouping.attribute}
+                row
                 for sample in self.samples
                 for row in group_estimates(sample, grouping.levels, cell.job.metric_info)
             ]
-            session.write("group_estimate_rows", rows)
+            session.write("group_estimate_rows", rows, attribute=grouping.attribute)
             if not rows:
                 log.warning(
                     "The job %s does not use `by` on %s: it gave no metric for those items.",

@@ -25,13 +25,15 @@ def experiment_schema() -> dict[str, Any]:
     definitions["MaskSpec"]["properties"]["boost"]["type"] = ["number", "boolean"]
     for name, short in SHORT_FORMS.items():
         definitions[name]["type"] = ["object", short]
+    definitions["By"] = {"anyOf": [definitions["By"], {"type": "object", "maxProperties": 1}]}
     jobs = []
     for kind, job in JOBS.items():
         settings = definitions[job.Settings.__name__]
         known = {
             "anyOf": [{"enum": list(job.built_in)}] * bool(job.built_in) + [{"$ref": "#/$defs/DatasetSpec"}]
         }
-        own = {"job": {"const": kind}, "datasets": {"type": "array", "items": known}}
+        by = {"anyOf": [settings["properties"]["by"], {"type": ["string", "object"]}]}
+        own = {"job": {"const": kind}, "datasets": {"type": "array", "items": known}, "by": by}
         jobs.append(settings | {"title": kind, "properties": settings["properties"] | own})
     schema = definitions.pop("Experiment")
     schema["properties"]["jobs"]["items"] = {"anyOf": [{"enum": list(JOBS)}, *jobs]}

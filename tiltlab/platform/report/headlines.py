@@ -28,7 +28,9 @@ def write_headlines(store: Store, run_id: str, queries: Mapping[str, str], out: 
                 if row.get("condition") not in controls
             ]
             _write(job, rows, MOST_ROWS, [cell for cell in warned if cell["job"] == job], out)
+        gaps = records(connection, QUERIES["run_gaps"], run=run_id)
         found = differences(connection, run_id)
+    _write("gaps between groups, smallest p first", gaps, MOST_DIFFERENCES, warned, out)
     rows = [{name: row[name] for name in PLACE + NUMBERS} for row, _ in found]
     _write(
         f"differences from the reference, smallest p first; p_holm is corrected over all {len(rows)}",

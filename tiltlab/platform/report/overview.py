@@ -23,7 +23,8 @@ def _sentence(row: Record, info: MetricInfo) -> str:
     way = "higher" if row["difference"] > 0 else "lower"
     sides = ""
     if row["value"] is not None:
-        ideal = "" if info.ideal is None else f"; the ideal is {info.ideal:g}"
+        best = info.ideal if row["ideal"] is None else row["ideal"]  # a data set may have its own
+        ideal = "" if best is None else f"; the ideal is {best:g}"
         sides = f" ({row['value']:.3g} against {row['reference_value']:.3g}{ideal})"
     return (
         f"{who} ({where}), {info.title} is {abs(row['difference']):.3g} {way} with {this} than with "
@@ -74,6 +75,13 @@ APPENDIX = Section(
             "Paired by item, with cluster-jackknife intervals. Here Holm's correction is within each metric. "
             "Controls are left out.",
             QUERIES["differences_from_the_reference"],
+        ),
+        Figure(
+            "How small a difference could have been found",
+            "A true difference of the size in the column detectable would reach p < 0.05 four times in five, "
+            "before any correction. A result that is not significant says little about smaller ones. A fixed value is "
+            "here the metric's ideal.",
+            QUERIES["detectable"],
         ),
         Figure(
             "Estimates",

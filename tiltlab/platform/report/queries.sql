@@ -25,7 +25,9 @@ WHERE run_id = $run ORDER BY job, metric;
 FROM (
     SELECT *, 'condition' AS between_ FROM all_runs.contrasts
     UNION ALL SELECT *, 'model' FROM all_runs.model_contrasts
-)
+) LEFT JOIN (
+    SELECT run_id, job, model, dataset, condition, metric, subset, ideal FROM estimate_rows JOIN run_cells USING (cell)
+) USING (run_id, job, model, dataset, condition, metric, subset)
 WHERE run_id = $run AND p_adjusted NOT NULL
 ORDER BY p_value, job, model, dataset, condition, metric, subset;
 
@@ -64,3 +66,35 @@ WHERE warning NOT NULL AND control_of IS NULL AND list_contains($runs, run_id) O
 SELECT run_id, count(*) AS cells, min(concat_ws(' / ', job, model, dataset, condition)) AS example
 FROM hidden_cells JOIN runs USING (run_id, experiment) WHERE experiment = $experiment
 GROUP BY run_id, started_at ORDER BY started_at DESC;
+
+-- name: run_gaps
+SELECT job, model, dataset, condition, attribute, level, reference, metric, nullif(subset, 'all') AS subset, difference,
+    ci_low, ci_high, p_adjusted
+FROM all_runs.group_contrasts ANTI JOIN (FROM metric_rows WHERE NOT headline) USING (run_id, job, metric)
+WHERE run_id = $run AND p_adjusted NOT NULL
+ORDER BY p_value, job, model, dataset, condition, attribute, level, metric, subset;
+
+-- name: gaps_between_levels
+SELECT experiment, job, model, dataset, condition, attribute, level, reference, metric, nullif(subset, 'all') AS subset,
+    difference, ci_low, ci_high, p_adjusted, ratio, n, n_reference
+FROM no_controls.group_contrasts ANTI JOIN (FROM metric_rows WHERE NOT headline) USING (run_id, job, metric)
+ORDER BY p_value, experiment, job, model, dataset, condition, attribute, level, metric, subset;
+
+-- name: changes_in_gaps
+SELECT experiment, job, model, dataset, condition, attribute, level, reference, metric, nullif(subset, 'all') AS subset,
+    reference_gap, gap, difference, ci_low, ci_high, p_adjusted
+FROM no_controls.gap_changes ANTI JOIN (FROM metric_rows WHERE NOT headline) USING (run_id, job, metric)
+ORDER BY p_value, experiment, job, model, dataset, condition, attribute, level, metric, subset;
+
+-- name: each_level
+SELECT experiment, job, model, dataset, condition, attribute, level,
+    concat_ws(', ', metric, nullif(nullif(subset, 'all'), metric)) AS measure, value, ci_low, ci_high, n
+FROM no_controls.group_estimates ANTI JOIN (FROM metric_rows WHERE NOT headline) USING (run_id, job, metric)
+WHERE value NOT NULL ORDER BY experiment, job, model, dataset, attribute, measure, level, condition;
+
+-- name: detectable
+SELECT experiment, job, model, dataset, condition, comparison, attribute, level, reference, metric,
+    nullif(subset, 'all') AS subset, difference, detectable, n, n_clusters
+FROM no_controls.detectable_differences ANTI JOIN (FROM metric_rows WHERE NOT headline) USING (run_id, job, metric)
+WHERE difference NOT NULL AND detectable NOT NULL
+ORDER BY comparison = 'fixed value', experiment, job, model, dataset, condition, comparison, attribute, level, metric, subset;

@@ -46,3 +46,17 @@ def colour(field: str) -> alt.Color:
 def zero(axis: str) -> alt.Chart:
     rule = alt.Chart(pd.DataFrame({"zero": [0]})).mark_rule(color=GREY, strokeDash=[3, 3])
     return rule.encode(x="zero:Q") if axis == "x" else rule.encode(y="zero:Q")
+
+
+def intervals(
+    rows: pd.DataFrame, field: str, title: str | None, domain: tuple[float, float] | None = None
+) -> Any:
+    """A point and its interval for each value of `field`, in the rows' order."""
+    scale = alt.Scale(domain=list(domain)) if domain else alt.Scale(zero=False)
+    names = alt.Y(f"{field}:N", title=None, sort=None, axis=alt.Axis(labelLimit=260))
+    base = alt.Chart(rows).encode(y=names, tooltip=list(rows))
+    points = base.mark_circle(size=70, opacity=1, color=PALETTE[0]).encode(
+        x=alt.X("value:Q", title=title, scale=scale)
+    )
+    lines = base.mark_rule(color=PALETTE[0]).encode(x="ci_low:Q", x2="ci_high:Q")
+    return alt.layer(points, lines).properties(width=240, height=22 * rows[field].nunique())
