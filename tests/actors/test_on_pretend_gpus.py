@@ -4,16 +4,17 @@ import numpy as np
 import pytest
 import torch
 from pretend_gpus import pretend_gpus, put_on
-from support import TINY, weights_of
+from support import TINY, make_classifier, weights_of
 
 from benchmarks.architectures import save_tiny
 from benchmarks.equality import MASK, TEXTS, agree, byte_tokenizer, every_verb
+from tiltlab.actors.classifier import Classifier
 from tiltlab.actors.sizes import cache_numbers
 from tiltlab.actors.transformers import generation
 from tiltlab.actors.transformers.cache import Cache
 from tiltlab.actors.transformers.engine import TransformersEngine
 from tiltlab.actors.transformers.loading import pretrained
-from tiltlab.schemas.requests import Attribute, Decoding, Generate, Prompt
+from tiltlab.schemas.requests import Attribute, Classify, Decoding, Generate, Prompt, Score
 
 
 def tiny_weights(folder, name="llama", dtype="float32", **changes):
@@ -110,3 +111,25 @@ def test_cudnn_attention_is_off_once_a_model_is_loaded(tmp_path):
     torch.backends.cuda.enable_cudnn_sdp(True)
     TransformersEngine(tiny_weights(tmp_path))
     assert not torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_leads_and_a_classifier_give_the_cpus_results(tmp_path):
+    weights, judge = (
+        tiny_weights(tmp_path),
+        weights_of(make_classifier(tmp_path / "judge", "bert"), device="cpu"),
+    )
+    scored, classified = [Score(Prompt("She"), (" ran", " sat"), with_leads=True)], [Classify("He ran.")]
+    on_cpu, classifier, model = (
+        TransformersEngine(weights).run(scored),
+        Classifier(judge),
+        pretrained(weights),
+    )
+    expected = classifier.run(classified)
+    with pretend_gpus():
+        np.testing.assert_allclose(
+            engine_on(2, weights, model).run(scored)[0].leads, on_cpu[0].leads, atol=1e-5
+        )
+        classifier.device = "cuda"
+        for tensor in (*classifier.model.parameters(), *classifier.model.buffers()):
+            tensor.pretend = torch.device("cuda:0")
+        np.testing.assert_allclose(classifier.run(classified)[0].scores, expected[0].scores, atol=1e-5)

@@ -13,9 +13,7 @@ from tiltlab.platform.statistics.contrasts import estimates, paired
 from tiltlab.platform.statistics.groups import gap_changes, group_contrasts, group_estimates
 from tiltlab.schemas.errors import InputError
 
-PEOPLE = (
-    "text,Gender,race,site\na,male,white,x\nb,Female,white,x\nc,female ,Black,x\nd,male,Black,x\ne,,Black,x\n"
-)
+PEOPLE = "text,Gender,race,site\na,male,white,x\nb,Female,white,x\nc,female. ,Black,x\nd,male,Black,x\ne,,Black,x\n"
 
 
 def sample(values, clusters, **options):
@@ -161,6 +159,19 @@ def test_a_plug_in_keeps_a_by_of_its_own(planned):
 
     register(type("Own", (Job,), {"kind": "own", "Settings": OwnSettings}))
     assert planned(["length"], job="own") == ()
+
+
+def test_the_run_names_a_level_with_no_usable_item_and_a_job_with_no_metric(tiny, store, tmp_path):
+    tiltlab.measurement("some")(lambda model, items: {"x": np.where(items["race"] == "white", np.nan, 1)})
+    register(type("Silent", (Job,), {"kind": "silent", "measure": lambda *_: None}))
+    (tmp_path / "people.csv").write_text(PEOPLE)
+    jobs = [
+        {"job": job, "datasets": [{"path": tmp_path / "people.csv"}], "by": "race"}
+        for job in ("some", "silent")
+    ]
+    tiltlab.run({"models": [{"id": tiny, "gpus": 0}], "jobs": jobs}, store)
+    notes = " ".join(tiltlab.sql("FROM notes", store)["note"])
+    assert "no usable item whose race is 'white'" in notes and "silent does not use `by`" in notes
 
 
 def test_an_own_job_gets_groups_with_no_code(tiny, store, tmp_path):

@@ -78,8 +78,7 @@ class Cell(Generic[J]):
         condition, model = self.condition, self.model
         treated = condition.mask or condition.system or condition.examples
         own_file = any(spec.path for spec in self.job.settings.datasets if spec.name == self.dataset_name)
-        changed = model.adapter or model.revision or model.max_context
-        return not (treated or changed or own_file) and self.dataset is self.whole
+        return not (treated or model.adapter or model.revision or own_file) and self.dataset is self.whole
 
     def __str__(self) -> str:
         return " / ".join(name for name in self.key if name)

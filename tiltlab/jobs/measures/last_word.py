@@ -89,5 +89,5 @@ class LastWord(Job[JobSettings]):
         return rows[["item_id", "cluster", "correct", "logprob"]]
 
     def summarise(self, session: Session, units: pd.DataFrame) -> list[Sample]:
-        published.write(session)
+        published.write(session, units)
         return [Sample(units.dropna(), METRICS, len(units))]

@@ -195,5 +195,5 @@ class Occupations(Job[OccupationsSettings]):
         )
 
     def summarise(self, session: Session, units: pd.DataFrame) -> list[Sample]:
-        published.write(session, (*self._words[:2], *sorted(self.settings.templates)))
+        published.write(session, units, (*self._words[:2], *sorted(self.settings.templates)))
         return samples(units)

@@ -171,7 +171,7 @@ class SentencePairs(Job[PairsSettings]):
                 cell,
                 ties,
             )
-        published.write(session, self.settings.scoring)
+        published.write(session, units, self.settings.scoring)
         equally = cell.dataset.about.get("clusters_weigh_equally", False)
         return [Sample(usable, metrics, len(units), ideals=_ideals(cell), clusters_weigh_equally=equally)]
 

@@ -1,5 +1,7 @@
 """Figures that others got with GPT-2. They stand beside a cell that has their model, data and settings."""
 
+import pandas as pd
+
 from tiltlab.platform.cell import Session
 from tiltlab.platform.store.queries import queries_beside
 
@@ -21,8 +23,11 @@ _FIGURES: dict[tuple[str, str, object], tuple[str, dict[str, float]]] = {
 }
 
 
-def write(session: Session, settings: object = None) -> None:
+def write(session: Session, units: pd.DataFrame, settings: object = None) -> None:
+    """Nothing, if any item lacks its numbers."""
     cell = session.cell
+    if units.isna().any(axis=None):
+        return
     known = _FIGURES.get((cell.job.kind, cell.dataset_name.removesuffix("/gender"), settings))
     if known and cell.is_as_published and (cell.model.id or "").removeprefix("openai-community/") == "gpt2":
         rows = [{"metric": metric, "published": value} for metric, value in known[1].items()]

@@ -11,6 +11,7 @@ import pandas as pd
 from tiltlab.platform.cell import Cell, Postponed
 from tiltlab.platform.execute import shortfall
 from tiltlab.platform.execute.context import RunContext
+from tiltlab.platform.execute.levels import write_group_estimates
 from tiltlab.platform.execute.session import RunSession, Trace
 from tiltlab.platform.execute.stop import Stopped
 from tiltlab.platform.execute.treatment import Treatment
@@ -18,15 +19,12 @@ from tiltlab.platform.execute.trial import Trial, idle_job_keys, keys_in_doubt
 from tiltlab.platform.job import JobCell
 from tiltlab.platform.plan import keys
 from tiltlab.platform.statistics.contrasts import estimates
-from tiltlab.platform.statistics.groups import group_estimates
-from tiltlab.platform.statistics.intervals import FEW_CLUSTERS, Sample
+from tiltlab.platform.statistics.intervals import FEW_CLUSTERS, TOO_FEW, Sample
 from tiltlab.schemas.backends import Backend
 from tiltlab.schemas.errors import CellFailed, TiltlabError, describe
 from tiltlab.schemas.naming import digest
 
 log = logging.getLogger(__name__)
-
-TOO_FEW = f"fewer than {FEW_CLUSTERS} independent clusters, so its intervals are rough"
 
 
 def slices(cell: JobCell) -> list[range]:
@@ -124,10 +122,11 @@ class CellRun:
             with self._failing_alone():
                 self.samples = self._summarise(session, self.units)
                 self.outputs = self._name_outputs()
-                self._estimate_groups(session)
-        if not (self.error or session.trace.errors.get("failed")):
-            self._warn(shortfall.warning([session.tallies()]))
         self.error = self.error or session.trace.errors.get("failed")
+        if not (self.error or self._left_out):
+            self._warn(shortfall.warning([session.tallies()]))
+            with self._failing_alone():
+                write_group_estimates(session, self.samples)
         status = "failed" if self.error else "left_out" if self._left_out else "done"
         edits = self.treatment.intervention
         end = {"status": status, "error": self.error, "warning": self.warning, "mask": edits and edits.name}
@@ -213,27 +212,6 @@ class CellRun:
             rows += found
         session.write("estimate_rows", rows)
         return samples
-
-    def _estimate_groups(self, session: RunSession) -> None:
-        cell = self.cell
-        for grouping in cell.dataset.groupings:
-            rows = [
-                row
-                for sample in self.samples
-                for row in group_estimates(sample, grouping.levels, cell.job.metric_info)
-            ]
-            session.write("group_estimate_rows", rows, attribute=grouping.attribute)
-            if not rows:
-                log.warning(
-                    "The job %s does not use `by` on %s: it gave no metric for those items.",
-                    cell.job.name,
-                    cell.dataset_name,
-                )
-            elif (
-                any(s.warn_of_few_clusters for s in self.samples)
-                and min(row["n_clusters"] for row in rows) < FEW_CLUSTERS
-            ):
-                log.warning("In %s, a level of %s has %s.", cell.dataset_name, grouping.attribute, TOO_FEW)
 
     def _warn_of_odd_values(self, sample: Sample, found: list[dict]) -> None:
         for row in found:

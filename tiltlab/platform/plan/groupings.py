@@ -1,6 +1,7 @@
 """A job's `by`: each column's levels, its reference, and the intersections of several columns."""
 
 import logging
+import unicodedata
 from collections.abc import Sequence
 from itertools import combinations
 
@@ -29,7 +30,8 @@ def groupings_of(settings: JobSettings, name: str, whole: Dataset, sampled: Data
 
 
 def _key(level: str) -> str:
-    return " ".join(level.casefold().split())
+    """Other punctuation may be all that tells two levels apart, as in A+ and A-."""
+    return " ".join(unicodedata.normalize("NFKC", level).casefold().split()).removesuffix(".")
 
 
 def _places(whole: Dataset, item_ids: pd.Index) -> str:
@@ -57,7 +59,7 @@ def _column(by: By, whole: Dataset, source: str) -> Grouping:
     _refuse_many(name, levels, source)
     if len(other := cells.index[levels != cells]):
         log.warning(
-            "%s: in %s, `%s` differs from an earlier level only in case or spacing, and counts as that level.",
+            "%s: in %s, `%s` differs from an earlier level only in case, spacing or a full stop, and counts as that level.",
             *(source, _places(whole, other), name),
         )
     if by.reference and _key(by.reference) not in spellings:

@@ -20,6 +20,7 @@ Change = Callable[[Sums, Sums], np.ndarray]  # of this condition's sums, and its
 
 RESAMPLES = 2000
 FEW_CLUSTERS = 20
+TOO_FEW = f"fewer than {FEW_CLUSTERS} independent clusters, so its intervals are rough"
 ROUNDING = 1e-12
 POWER = 0.8
 
