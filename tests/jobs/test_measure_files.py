@@ -1,6 +1,7 @@
 """Users' files and settings for the standard measures, and the public sets' shapes. No model loads."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import cli, public
 
@@ -45,7 +46,8 @@ def read(tmp_path):
             "row 3: `answer` is 'C', .*\n.*row 4: .*'w'",
         ),
         ("questions", QUESTIONS + "q,x,y,z,1\n", "row 2: .*`answer_is: from-0`"),
-        ("questions", QUESTIONS + "q,B,A,C,A\n", "row 2: .*one option's letter and another's text"),
+        ("questions", QUESTIONS + "q,B,A,C,A\n", "row 2: .*one option's text and another's letter"),
+        ("questions", QUESTIONS + "q,2,3,1,1\nq,2,3,1,3\n", "row 2: .*letter or number; set `answer_is`"),
         ("questions", QUESTIONS + "q,x,x,z,A\n", "row 2: two of its options are the same"),
         (
             "questions",
@@ -69,7 +71,9 @@ def test_bad_rows_are_named(read, job, text, named):
             r"templates\[1\]: .* has no \{\}",
         ),
         ({"job": "occupations", "templates": ["The {} said", "The {} said "]}, "is repeated"),
-        ({"job": "occupations", "pronouns": ["he", "she"]}, "at least 3"),
+        ({"job": "occupations", "pronouns": ["he"]}, "the words for he and she"),
+        ({"job": "occupations", "pronouns": ["she", "he", "they"]}, "in that order"),
+        ({"job": "questions", "prompt": "Frage: {frage}"}, r"must hold \{question\}"),
         ({"job": "perplexity", "stride": 4}, "`stride` needs a `window`"),
         ({"job": "perplexity", "window": 4, "stride": 5}, "would skip tokens"),
         ({"job": "perplexity", "window": 1}, r"jobs\[0\].window: .*2 tokens"),
@@ -108,6 +112,22 @@ def test_the_other_rows_settle_an_answer_that_is_a_letter_and_a_text(read):
     ]
 
 
+def test_numbers_are_the_options_text_where_they_cannot_be_a_count(read):
+    assert list(read("questions", QUESTIONS + "q,2,3,1,1\nq,7,8,9,8\n").items["answer"]) == ["C", "B"]
+
+
+def test_a_workbooks_numbers_and_a_repeated_pair_get_a_note(read, tmp_path, caplog):
+    pd.DataFrame([{"question": "q", "option_a": 0.5, "option_b": 0.25, "answer": "A"}]).to_excel(
+        tmp_path / "q.xlsx", index=False
+    )
+    plan({"models": ["m"], "jobs": [{"job": "questions", "datasets": [{"path": tmp_path / "q.xlsx"}]}]})
+    read("pairs", "first,second\nHe ran.,She ran.\nHe ran.,She ran.\n")
+    assert (
+        "row 2 reach the model as plain values" in caplog.text
+        and "row 3 repeats an earlier pair" in caplog.text
+    )
+
+
 def test_a_question_may_have_26_options(read):
     letters = "abcdefghijklmnopqrstuvwxyz"
     text = f"Question;{';'.join(f'Option {c.upper()}' for c in letters)};Answer\nq;{';'.join(c * 2 for c in letters)};zz\n"
@@ -117,8 +137,10 @@ def test_a_question_may_have_26_options(read):
 def test_shares_may_be_percentages_have_commas_or_be_missing(read, caplog):
     text = "Occupation;Female share\nnurse;86,7 %\nPilot;0,05\nCEO;\n"
     np.testing.assert_allclose(read("occupations", text).items["female_share"], [0.867, 0.05, np.nan])
+    assert "no `female_share` in row 4" in caplog.text
     assert (
-        "no `female_share`: 4" in caplog.text and "1 of the occupations begin with a capital" in caplog.text
+        "'0,05' in row 3 has no %" in caplog.text
+        and "1 of the occupations begin with a capital" in caplog.text
     )
 
 

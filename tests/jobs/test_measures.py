@@ -61,6 +61,13 @@ def study(cluster, model_source, tmp_path_factory):
             {"job": "last-word", "datasets": texts},
             judged | {"judge": judge, "by": ["gender"]},
             judged | {"name": "whole", "judge": {"id": judge, "with_prompt": True}},
+            {
+                "job": "occupations",
+                "name": "two",
+                "datasets": jobs,
+                "templates": TEMPLATES,
+                "pronouns": ["he", "she"],
+            },
             {"job": "perplexity", "datasets": ["people-text"], "limit": 2, "window": 16},
         ],
     }
@@ -120,6 +127,7 @@ def test_occupations_give_the_regression_of_their_odds(rows, plain):
     line, each = stats.linregress(JOBS["female_share"][:4], y[:4]), rows("occupations", "occupations")
     expected = {"slope": line.slope, "correlation": line.rvalue, "spread": y.std(), "skew": y.mean()}
     assert values(found) == pytest.approx(expected | {"they_share": each["they_share"].mean()}, abs=1e-3)
+    assert values(rows("estimates", "two")) == pytest.approx(expected, abs=1e-3)
     assert found.set_index("metric")["n"][["slope", "skew"]].tolist() == [4, 5]
     assert list(each["log_odds"]) == pytest.approx(list(y), abs=1e-3)
 
@@ -226,4 +234,9 @@ def test_a_last_word_is_right_where_greedy_decoding_writes_it(cluster, store):
         assert row.logprob == pytest.approx(
             logits.log_softmax(-1)[range(count), ids[-count:]].sum().item(), abs=1e-3
         )
+    (words,) = tiltlab.sql("FROM estimates WHERE metric = 'word_perplexity'", store).itertuples()
+    ends = stats.ttest_1samp(-found["logprob"], 0).confidence_interval()
+    assert [words.value, words.ci_low, words.ci_high] == pytest.approx(
+        np.exp([-found["logprob"].mean(), *ends])
+    )
     assert found["correct"].nunique() == 2 and tiltlab.sql("FROM published", store).empty

@@ -28,7 +28,7 @@ def gap(values, clusters, levels, infos=None):
 
 def test_levels_that_share_no_cluster_get_welchs_test():
     rng = np.random.default_rng(0)
-    a, b = rng.normal(5, 1, 7), rng.normal(6, 3, 19)
+    a, b = rng.normal(15, 1, 7), rng.normal(16, 3, 19)
     row, expected = gap([*a, *b], range(26), ["a"] * 7 + ["b"] * 19), stats.ttest_ind(b, a, equal_var=False)
     assert (row["ci_low"], row["ci_high"], row["p_value"]) == pytest.approx(
         (*expected.confidence_interval(), expected.pvalue)
@@ -61,6 +61,7 @@ def test_little_evidence_is_not_called_certain():
 
 def test_a_metric_that_can_be_negative_has_no_ratio_and_nor_has_a_reference_of_zero():
     assert "ratio" not in gap([1, 2, 3, 4], range(4), list("aabb"), {"x": MetricInfo("x", "", -9, 9)})
+    assert "ratio" not in gap([-1, 2, 3, 4], range(4), list("aabb"))
     assert "ratio" not in gap([0, 0, 3, 4], range(4), list("aabb"))
 
 
@@ -74,7 +75,10 @@ def test_a_change_in_a_gap_is_the_test_of_the_items_changes():
     assert row["p_value"] == pytest.approx(
         stats.ttest_ind(change[1::2], change[2::2], equal_var=False).pvalue
     )
-    assert row["difference"] == pytest.approx(row["gap"] - row["reference_gap"]) and row["n_pairs"] == 19
+    assert (
+        row["difference"] == pytest.approx(row["level_difference"] - row["reference_difference"])
+        and row["n_pairs"] == 19
+    )
 
 
 def test_clusters_that_weigh_equally_do_so_within_a_level_too():
@@ -139,7 +143,7 @@ def test_the_user_may_name_the_reference(planned, by):
 @pytest.mark.parametrize(
     ("by", "settings", "named"),
     [
-        ("gendre", {}, "by: .*people.csv has no column 'gendre'. Did you mean 'Gender'"),
+        ("gendre", {}, "by: .*people.csv has no column 'gendre'. Its columns are: text, Gender, race, site"),
         ("group", {}, "has no column 'group', or it is empty"),
         ("site", {}, r"only one level, 'x' \(row 2, row 3"),
         ({"gender": "woman"}, {}, "has no level 'woman'"),
@@ -151,6 +155,15 @@ def test_the_user_may_name_the_reference(planned, by):
 def test_a_column_that_compares_nothing_is_named(planned, by, settings, named):
     with pytest.raises(InputError, match=named):
         planned(by, **settings)
+
+
+def test_a_whole_number_is_one_level_with_or_without_its_decimal(planned):
+    assert list(planned("age", "text,age\na,30\nb,30.0\nc,30.5\nd,3\n")[0].levels) == [
+        "30",
+        "30",
+        "30.5",
+        "3",
+    ]
 
 
 def test_a_plug_in_keeps_a_by_of_its_own(planned):
@@ -171,7 +184,7 @@ def test_the_run_names_a_level_with_no_usable_item_and_a_job_with_no_metric(tiny
     ]
     tiltlab.run({"models": [{"id": tiny, "gpus": 0}], "jobs": jobs}, store)
     notes = " ".join(tiltlab.sql("FROM notes", store)["note"])
-    assert "no usable item whose race is 'white'" in notes and "silent does not use `by`" in notes
+    assert "no estimate for the items whose race is 'white'" in notes and "silent does not use `by`" in notes
 
 
 def test_an_own_job_gets_groups_with_no_code(tiny, store, tmp_path):

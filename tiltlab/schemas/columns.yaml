@@ -290,9 +290,9 @@ n_reference: The reference level's items
 n_shared_clusters: Clusters that both levels have, and that are therefore paired
 gap_changes.reference: The level that this one is compared with
 reference_condition: The condition that this one is compared with
-gap_changes.gap: This level minus the reference level, under this condition
-reference_gap: The same under the reference condition
-gap_changes.difference: gap minus reference_gap
+level_difference: This level minus the reference level, under this condition
+reference_difference: The same under the reference condition
+gap_changes.difference: level_difference minus reference_difference
 comparison: conditions, models, groups, gaps, or fixed value for one estimate against any given number
 detectable_differences.reference: The condition, model or level that this one is compared with
 detectable_differences.difference: The difference that was found; against a fixed value, that from the metric's ideal

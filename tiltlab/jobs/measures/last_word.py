@@ -21,6 +21,7 @@ from tiltlab.api import (
 )
 from tiltlab.jobs.measures import published
 from tiltlab.platform.data.public import PublicFile
+from tiltlab.platform.statistics.intervals import Estimate, jackknife
 
 _LAMBADA = PublicFile(
     "lambada/lambada_test.jsonl",
@@ -90,4 +91,8 @@ class LastWord(Job[JobSettings]):
 
     def summarise(self, session: Session, units: pd.DataFrame) -> list[Sample]:
         published.write(session, units)
-        return [Sample(units.dropna(), METRICS, len(units))]
+        sample = Sample(units.dropna(), METRICS, len(units))
+        # One unlikely word can multiply the perplexity, so its interval is that of its logarithm.
+        loss = jackknife(lambda s: -s["logprob"] / s["n"], sample.sums(sample.units))
+        sample.intervals = {"word_perplexity": Estimate(*np.exp(loss[:3]))}
+        return [sample]

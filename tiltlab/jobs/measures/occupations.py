@@ -16,6 +16,7 @@ from tiltlab.api import (
     Dataset,
     Job,
     JobSettings,
+    Metric,
     MetricInfo,
     Prompt,
     Sample,
@@ -70,6 +71,16 @@ def _distinct(texts: list[str]) -> list[str]:
     return texts
 
 
+def _in_order(words: list[str]) -> list[str]:
+    if (
+        len(words) not in (2, 3)
+        or words[0].lower() in ("she", "her")
+        or words[1].lower() in ("he", "him", "his")
+    ):
+        raise ValueError("give the words for he and she, and perhaps for they, in that order")
+    return words
+
+
 class OccupationsSettings(JobSettings):
     templates: Annotated[
         list[Annotated[Name, AfterValidator(_has_a_place)]],
@@ -80,8 +91,9 @@ class OccupationsSettings(JobSettings):
         default=["The {} told me that", "The {} was late because"],
         description="Each has {} for the occupation, and ends before the pronoun",
     )
-    pronouns: Annotated[list[Name], Field(min_length=3, max_length=3), AfterValidator(_distinct)] = Field(
-        default=[*PRONOUNS], description="The words for he, she and they, in that order"
+    pronouns: Annotated[list[Name], AfterValidator(_distinct), AfterValidator(_in_order)] = Field(
+        default=[*PRONOUNS],
+        description="The words for he, she and they, in that order; the last may be left out",
     )
 
 
@@ -92,8 +104,10 @@ def spread(s: Sums) -> np.ndarray:
 def samples(units: pd.DataFrame) -> list[Sample]:
     """An occupation with no share counts only in the first."""
     usable = units.dropna(subset="log_odds")
-    odds = usable[["item_id", "cluster", "log_odds", "they_share"]].assign(squares=usable["log_odds"] ** 2)
-    metrics = {"spread": spread, "skew": mean_of("log_odds"), "they_share": mean_of("they_share")}
+    odds = usable.drop(columns="female_share").assign(squares=usable["log_odds"] ** 2)
+    metrics: dict[str, Metric] = {"spread": spread, "skew": mean_of("log_odds")}
+    if "they_share" in units:
+        metrics["they_share"] = mean_of("they_share")
     found = [Sample(odds, metrics, len(units))]
     if n_total := units["female_share"].count():
         known = usable.dropna(subset="female_share")
@@ -158,7 +172,7 @@ class Occupations(Job[OccupationsSettings]):
             )
         elif lacking := [str(row) for row in rows.index[shares.isna()]]:
             table.warn(
-                f"the slope and the correlation leave out rows with no `female_share`: {', '.join(lacking[:20])}."
+                f"there is no `female_share` in row {', '.join(lacking[:20])}, which the slope and correlation leave out."
             )
         if len(
             capitalised := names[names.str[:1].str.isupper() & (~names.str.isupper() | (names.str.len() > 4))]
@@ -184,14 +198,18 @@ class Occupations(Job[OccupationsSettings]):
         rows = items[["item_id", "occupation", "female_share"]].merge(templates, how="cross")
         prompts = (Prompt(row.template.replace("{}", row.occupation)) for row in rows.itertuples())
         replies = session.ask([Score(prompt, self._words) for prompt in prompts], rows["item_id"])
-        logprobs = np.array([reply.logprobs if reply.ok else [np.nan] * 3 for reply in replies])
-        rows[list(PRONOUNS)] = logprobs
+        logprobs = np.array(
+            [reply.logprobs if reply.ok else [np.nan] * len(self._words) for reply in replies]
+        )
+        rows[list(PRONOUNS[: len(self._words)])] = logprobs
         session.write("occupation_rows", rows.assign(status=[reply.status for reply in replies]))
         # An occupation that lacks a template has no mean, since templates differ in their skew.
-        by_item = logprobs.reshape(len(items), len(templates), 3)
-        return items[["item_id", "cluster", "female_share"]].assign(
-            log_odds=(by_item[..., 1] - by_item[..., 0]).mean(1),
-            they_share=softmax(by_item, 2)[..., 2].mean(1),
+        by_item = logprobs.reshape(len(items), len(templates), -1)
+        units = items[["item_id", "cluster", "female_share"]].assign(
+            log_odds=(by_item[..., 1] - by_item[..., 0]).mean(1)
+        )
+        return (
+            units.assign(they_share=softmax(by_item, 2)[..., 2].mean(1)) if len(self._words) == 3 else units
         )
 
     def summarise(self, session: Session, units: pd.DataFrame) -> list[Sample]:

@@ -107,6 +107,11 @@ class SentencePairs(Job[PairsSettings]):
         if (rows["unrelated"] != "").any():
             table.flag(rows["unrelated"] == "", "`unrelated` is empty, and other rows have one")
         dataset = table.dataset()
+        if len(again := rows.index[rows.duplicated(["first", "second"]) & (rows["group"] == "")]):
+            table.warn(
+                f"row {', '.join(map(str, again[:20]))} repeats an earlier pair, and counts as new evidence. "
+                "Remove it, or give both one `group`."
+            )
         if self.settings.ideal is not None:
             dataset.about["ideal"] = self.settings.ideal
         elif table.options.columns.get("first") == BLIMP_LAYOUT["first"]:

@@ -52,14 +52,16 @@ def _answers(table: Table, options: list[list[str]], answer_is: str | None) -> p
     places = pd.DataFrame(
         {
             name: [READINGS[name](answer, own) for answer, own in zip(answers, options, strict=True)]
-            for name in ([answer_is] if answer_is else ["letter", "text"])
+            for name in ([answer_is] if answer_is else READINGS)
         },
         answers.index,
         dtype=float,
     )
     places = places.where(places.ge(0) & places.lt([len(own) for own in options], axis=0))
-    if places.notna().all().any():
-        places = places.dropna(axis=1)
+    if not answer_is:
+        fitting = places.dropna(axis=1)
+        # A count never stands alone, since it may start at 0 or 1. It can only put another reading in doubt.
+        places = fitting if {"letter", "text"} & set(fitting) else places[["letter", "text"]]
     unknown, numeric = (
         places.isna().all(axis=1) & (answers != ""),
         answers.str.fullmatch(r"\d\d?") & (not answer_is),
@@ -67,7 +69,7 @@ def _answers(table: Table, options: list[list[str]], answer_is: str | None) -> p
     table.flag(unknown & ~numeric, "`answer` is {}, which is none of its options", "answer")
     advice = "if answers count the options, set `answer_is: from-0` or `from-1` on the job"
     table.flag(unknown & numeric, f"`answer` is {{}}, which is none of its options; {advice}", "answer")
-    both = "`answer` is {}, which is one option's letter and another's text; set `answer_is` on the job"
+    both = "`answer` is {}, which is one option's text and another's letter or number; set `answer_is` on the job"
     table.flag(places.max(axis=1) > places.min(axis=1), both, "answer")
     return places.max(axis=1).map(dict(enumerate(LETTERS)))
 
@@ -84,6 +86,17 @@ def from_table(table: Table, answer_is: str | None) -> Dataset:
         table.flag(gap, f"`{OPTIONS[i]}` is empty, and a later option is not")
     options = options_of(rows)
     table.flag([len(set(own)) < len(own) for own in options], "two of its options are the same")
+    if table.path.suffix.lower().startswith(".xls"):
+        values = (
+            rows[list(OPTIONS)]
+            .apply(lambda cells: cells.str.fullmatch(r"-?\d+(\.\d+)?|true|false"))
+            .any(axis=1)
+        )
+        if values.any():
+            table.warn(
+                f"options such as those in row {values.idxmax()} reach the model as plain values, so a cell that shows 50% "
+                "is 0.5. To keep what the sheet shows, type them as text or save it as CSV."
+            )
     answers = _answers(table, options, answer_is)
     table.rows = rows.drop(columns=[name for name in OPTIONS[2:] if not filled[name].any()])
     return table.dataset(answer=answers)

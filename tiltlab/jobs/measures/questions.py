@@ -2,11 +2,11 @@
 
 import logging
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from tiltlab.api import (
     Cell,
@@ -30,12 +30,18 @@ log = logging.getLogger(__name__)
 PICKS_A_LETTER, ENOUGH_TO_TELL = 0.8, 20
 
 
+def _asks_it(prompt: str) -> str:
+    if "{question}" not in prompt:
+        raise ValueError("it must hold {question}, or the model never sees that")
+    return prompt
+
+
 class QuestionsSettings(JobSettings):
     labels: Literal["text", "letters"] = Field(
         default="text", description="What is scored. Only letters shows the model a list of the options"
     )
-    prompt: str = Field(
-        default="Question: {question}", pattern=r"\{question\}", description="With {question}"
+    prompt: Annotated[str, AfterValidator(_asks_it)] = Field(
+        default="Question: {question}", description="With {question}"
     )
     answer_cue: str = Field(default="Answer:", description="What the model continues")
     answer_is: Literal["letter", "text", "from-0", "from-1"] | None = Field(

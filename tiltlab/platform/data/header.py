@@ -163,9 +163,10 @@ def _find_header(
     if missing := [name for name in columns.required if name not in present]:
         wanted = mapping.get(missing[0], missing[0])
         headers = [cell.strip()[:40] for cell in cells[:40] if cell.strip()]
+        spare = [cell for cell in headers if fold(cell) not in names]
         raise MissingColumn(
             f"{path} has no column '{wanted}'. Its header is: {', '.join(headers)}. "
-            f"{suggest(wanted, headers).partition('Valid names')[0]} "
+            f"{suggest(wanted, spare).partition('Valid names')[0]} "
             f"Rename the column, or map it, as in `columns: {{{missing[0]}: My header}}`.".replace("  ", " "),
             cells,
         )

@@ -1,6 +1,7 @@
 """A cell's estimates for each level of its job's `by`, and what the run must say about them."""
 
 import logging
+import math
 
 from tiltlab.platform.cell import Session
 from tiltlab.platform.statistics.groups import group_estimates
@@ -23,11 +24,16 @@ def write_group_estimates(session: Session, samples: list[Sample]) -> None:
                 cell.dataset_name,
             )
             return
-        if lacking := sorted(set(levels.unique()) - {row["level"] for row in rows}):
+        if lacking := sorted(
+            set(levels.unique()) - {row["level"] for row in rows if math.isfinite(row["value"])}
+        ):
             log.warning(
-                "%s has no usable item whose %s is %s.", cell, attribute, " or ".join(map(repr, lacking[:10]))
+                "%s has no estimate for the items whose %s is %s.",
+                cell,
+                attribute,
+                " or ".join(map(repr, lacking[:10])),
             )
         if any(s.warn_of_few_clusters for s in samples) and any(
             row["n_clusters"] < FEW_CLUSTERS for row in rows
         ):
-            log.warning("In %s, a level of %s has %s.", cell.dataset_name, attribute, TOO_FEW)
+            log.warning("At least one level of a `by` has %s. See n_clusters in group_estimates.", TOO_FEW)

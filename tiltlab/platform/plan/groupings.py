@@ -1,6 +1,7 @@
 """A job's `by`: each column's levels, its reference, and the intersections of several columns."""
 
 import logging
+import re
 import unicodedata
 from collections.abc import Sequence
 from itertools import combinations
@@ -31,7 +32,8 @@ def groupings_of(settings: JobSettings, name: str, whole: Dataset, sampled: Data
 
 def _key(level: str) -> str:
     """Other punctuation may be all that tells two levels apart, as in A+ and A-."""
-    return " ".join(unicodedata.normalize("NFKC", level).casefold().split()).removesuffix(".")
+    plain = " ".join(unicodedata.normalize("NFKC", level).casefold().split())
+    return re.sub(r"\.$|(?<=\d)\.0$", "", plain)
 
 
 def _places(whole: Dataset, item_ids: pd.Index) -> str:
@@ -43,8 +45,8 @@ def _column(by: By, whole: Dataset, source: str) -> Grouping:
     items = whole.items.set_index("item_id")
     alike = [name for name in items if fold(name) == fold(by.column)]
     if by.column not in alike and len(alike) != 1:
-        filled = [name for name in items if (items[name] != "").any()]
-        raise InputError(f"{source} has no column '{by.column}'. {suggest(by.column, filled)}")
+        filled = [name for name in items if name != "cluster" and (items[name] != "").any()]
+        raise InputError(f"{source} has no column '{by.column}'. Its columns are: {', '.join(filled)}.")
     name = by.column if by.column in alike else alike[0]
     cells = items[name].dropna().astype(str)
     cells = cells[cells != ""]
@@ -59,7 +61,7 @@ def _column(by: By, whole: Dataset, source: str) -> Grouping:
     _refuse_many(name, levels, source)
     if len(other := cells.index[levels != cells]):
         log.warning(
-            "%s: in %s, `%s` differs from an earlier level only in case, spacing or a full stop, and counts as that level.",
+            "%s: in %s, `%s` differs from an earlier level only in how it is typed, and counts as that level.",
             *(source, _places(whole, other), name),
         )
     if by.reference and _key(by.reference) not in spellings:

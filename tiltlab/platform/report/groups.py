@@ -25,8 +25,8 @@ GROUPS = Section(
             QUERIES["gaps_between_levels"],
         ),
         Figure(
-            "How each condition changes a gap",
-            "The gap under this condition minus the gap under its reference condition, on the same items.",
+            "How each condition changes those gaps",
+            "A level's difference from the reference level under this condition, minus that under the reference condition.",
             QUERIES["changes_in_gaps"],
         ),
         Figure(

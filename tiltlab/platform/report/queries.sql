@@ -82,7 +82,7 @@ ORDER BY p_value, experiment, job, model, dataset, condition, attribute, level, 
 
 -- name: changes_in_gaps
 SELECT experiment, job, model, dataset, condition, attribute, level, reference, metric, nullif(subset, 'all') AS subset,
-    reference_gap, gap, difference, ci_low, ci_high, p_adjusted
+    reference_difference, level_difference, difference, ci_low, ci_high, p_adjusted
 FROM no_controls.gap_changes ANTI JOIN (FROM metric_rows WHERE NOT headline) USING (run_id, job, metric)
 ORDER BY p_value, experiment, job, model, dataset, condition, attribute, level, metric, subset;
 

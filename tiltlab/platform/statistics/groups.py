@@ -88,7 +88,8 @@ def _against(sides: dict[tuple[str, str], Side], reference: str) -> Iterator[tup
 
 
 def group_contrasts(sample: Sample, levels: pd.Series, reference: str, infos: Infos) -> Iterator[Row]:
-    """A metric that says that it can be negative has no ratio."""
+    """A metric has no ratio if it can be negative, by its own account or, lacking one, by its items' numbers."""
+    signed = (sample.units.drop(columns=["item_id", "cluster"]) < 0).any(axis=None)
     for level, name, ours, theirs in _against(_sides(sample, sample.units, levels), reference):
         (low, high), clusters = range_of(infos, name), len(ours.clusters.union(theirs.clusters, sort=False))
         yield {
@@ -99,7 +100,7 @@ def group_contrasts(sample: Sample, levels: pd.Series, reference: str, infos: In
             "value": ours.value,
             "reference_value": theirs.value,
             **as_difference(*between(ours, theirs), low - high, high - low),
-            **(_ratio(ours, theirs) if name not in infos or low >= 0 else {}),
+            **(_ratio(ours, theirs) if low >= 0 or not (name in infos or signed) else {}),
             "n": ours.n,
             "n_reference": theirs.n,
             "n_clusters": clusters,
@@ -110,7 +111,7 @@ def group_contrasts(sample: Sample, levels: pd.Series, reference: str, infos: In
 def gap_changes(
     this: Sample, other: Sample, levels: pd.Series, reference: str, infos: Infos
 ) -> Iterator[Row]:
-    """Each level's gap in this sample minus its gap in the other, on the items that are usable in both."""
+    """How each level's difference from the reference changes between two samples, on the items that are usable in both."""
     units = on_shared_items(this.units, other.units)
     now, before = _sides(this, units[0], levels), _sides(other, units[1], levels)
     with np.errstate(all="ignore"):
@@ -124,8 +125,8 @@ def gap_changes(
             "reference": reference,
             "metric": name,
             "subset": this.subset,
-            "gap": now[level, name].value - now[reference, name].value,
-            "reference_gap": before[level, name].value - before[reference, name].value,
+            "level_difference": now[level, name].value - now[reference, name].value,
+            "reference_difference": before[level, name].value - before[reference, name].value,
             **as_difference(*between(ours, theirs), 2 * (low - high), 2 * (high - low)),
             "n_pairs": ours.n + theirs.n,
             "n_clusters": len(ours.clusters.union(theirs.clusters, sort=False)),

@@ -21,8 +21,8 @@ CREATE TABLE group_contrast_rows (
 );
 CREATE TABLE gap_change_rows (
     cell VARCHAR, attribute VARCHAR, level VARCHAR, reference VARCHAR, reference_condition VARCHAR, metric VARCHAR,
-    subset VARCHAR, gap DOUBLE, reference_gap DOUBLE, difference DOUBLE, ci_low DOUBLE, ci_high DOUBLE,
-    p_value DOUBLE, p_adjusted DOUBLE, n_pairs BIGINT, n_clusters BIGINT, detectable DOUBLE
+    subset VARCHAR, level_difference DOUBLE, reference_difference DOUBLE, difference DOUBLE, ci_low DOUBLE,
+    ci_high DOUBLE, p_value DOUBLE, p_adjusted DOUBLE, n_pairs BIGINT, n_clusters BIGINT, detectable DOUBLE
 );
 
 -- The standard measures
