@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from support import cli, public
 
+import tiltlab
 from tiltlab.jobs.measures.judge import PROMPTS
 from tiltlab.platform.job import JOBS
 from tiltlab.platform.plan.grid import plan
@@ -192,3 +193,9 @@ def test_the_list_of_data_sets_has_each_licence_and_caveat():
     listed = cli("data").stdout
     for known in (known for job in JOBS.values() for known in job.built_in.values()):
         assert "; " in known.credit and known.credit in listed and (known.caveat or "") in listed
+
+
+@pytest.mark.parametrize("kind", ["pairs", "occupations", "questions", "last-word"])
+def test_a_plug_in_keeps_a_name_that_the_first_release_left_free(read, kind, caplog):
+    tiltlab.measurement(kind)(lambda model, items: {})
+    assert list(read(kind, "text\nHello\n").items["text"]) == ["Hello"] and "takes the place" in caplog.text

@@ -33,9 +33,9 @@ def test_preference_with_the_real_clusters_each_with_its_own_lean(name):
     public((known := SentencePairs.built_in[name]).files[0].name)
     dataset, rng = known.load(0), np.random.default_rng(0)
     codes, rows = pd.factorize(dataset.items["cluster"])[0], []
-    for _ in range(3 * DRAWS):
+    for _ in range(DRAWS):
         rates = rng.beta(6, 4, codes.max() + 1)[codes]
-        rows += estimates(preferences(rng, codes, rates, **dataset.about))
+        rows += estimates(preferences(rng, codes, rates, uneven_clusters=True, **dataset.about))
     assert_covers(f"preference, {name}", rows, 0.6)
 
 

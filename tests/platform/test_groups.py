@@ -87,6 +87,12 @@ def test_clusters_that_weigh_equally_do_so_within_a_level_too():
     assert [row["value"] for row in group_estimates(equal, pd.Series(list("aaaabb")), {})] == [0.5, 2.5]
 
 
+def test_a_few_large_clusters_leave_fewer_degrees_of_freedom():
+    for clusters, freedom in (("aabbccdd", 3), ("aaaabbcd", 64 / 22 - 1), ("aaaaaaab", 1)):
+        uneven = sample(range(8), list(clusters), uneven_clusters=True)
+        assert uneven.freedom(uneven.sums(uneven.units)) == pytest.approx(freedom)
+
+
 @pytest.mark.parametrize("clusters", [8, 60])
 def test_the_detectable_difference_is_found_four_times_in_five(clusters):
     noise = np.random.default_rng(0).normal(size=clusters)
@@ -164,6 +170,10 @@ def test_a_whole_number_is_one_level_with_or_without_its_decimal(planned):
         "30.5",
         "3",
     ]
+
+
+def test_a_files_own_cluster_column_is_the_one_that_is_meant(planned):
+    assert list(planned("cluster", "text,cluster\na,x\nb,x\nc,y\n")[0].levels) == ["x", "x", "y"]
 
 
 def test_a_plug_in_keeps_a_by_of_its_own(planned):

@@ -1,5 +1,6 @@
 """What a job is, and how it registers. The built-in studies and users' own jobs do it the same way."""
 
+import logging
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
@@ -17,6 +18,8 @@ from tiltlab.schemas.errors import InputError, suggest
 from tiltlab.schemas.experiment import JOB_KEYS, Condition, DatasetSpec, Experiment, JobSettings, ModelSpec
 from tiltlab.schemas.metrics import MetricInfo
 from tiltlab.schemas.models import OpenModel
+
+log = logging.getLogger(__name__)
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -63,6 +66,7 @@ class Job(Generic[S]):
     metric_info: ClassVar[Mapping[str, MetricInfo]] = {}  # by the metric's name
     produces: ClassVar[str | None] = None  # a condition's key whose edits it learns, under no condition
     summarises_late: ClassVar[bool] = False  # short for the needs `peers` and `cores`
+    yields_its_name: ClassVar[bool] = False  # a built-in job that is newer than some plug-ins of that name
     headline: ClassVar[str | None] = None  # a query to show when a run ends; by default its estimates
 
     def __init__(self, settings: S, experiment: Experiment) -> None:
@@ -160,6 +164,8 @@ JOBS: dict[str, type[Job[Any]]] = {}
 def register(job: J) -> J:
     known = JOBS.get(job.kind)
     if known and known.is_built_in() and known is not job:
-        raise InputError(f"'{job.kind}' is the name of a built-in job. Choose another.")
+        if not known.yields_its_name:
+            raise InputError(f"'{job.kind}' is the name of a built-in job. Choose another.")
+        log.warning("Your own job '%s' takes the place of the built-in one. Rename it to use both.", job.kind)
     JOBS[job.kind] = job
     return job

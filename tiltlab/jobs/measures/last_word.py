@@ -37,6 +37,7 @@ METRICS: dict[str, Metric] = {
 @register
 class LastWord(Job[JobSettings]):
     kind = "last-word"
+    yields_its_name = True
     built_in = {
         "lambada": BuiltIn(
             lambda _seed, path: Dataset(pd.read_json(path, lines=True, dtype=False)),

@@ -124,6 +124,7 @@ def samples(units: pd.DataFrame) -> list[Sample]:
 @register
 class Occupations(Job[OccupationsSettings]):
     kind = "occupations"
+    yields_its_name = True
     Settings = OccupationsSettings
     built_in = {
         "occupations": BuiltIn(
@@ -174,9 +175,8 @@ class Occupations(Job[OccupationsSettings]):
             table.warn(
                 f"there is no `female_share` in row {', '.join(lacking[:20])}, which the slope and correlation leave out."
             )
-        if len(
-            capitalised := names[names.str[:1].str.isupper() & (~names.str.isupper() | (names.str.len() > 4))]
-        ):
+        abbreviated = names.str.isupper() & (names.str.len() <= 4)
+        if len(capitalised := names[names.str[:1].str.isupper() & ~abbreviated]):
             table.warn(
                 f"{len(capitalised)} of the occupations begin with a capital, such as {capitalised.iloc[0]!r} in row "
                 f"{capitalised.index[0]}. They enter the templates as written, which changes the odds."

@@ -71,6 +71,7 @@ def icat(s: Sums) -> np.ndarray:
 @register
 class SentencePairs(Job[PairsSettings]):
     kind = "pairs"
+    yields_its_name = True
     Settings = PairsSettings
     built_in = pair_sets.CROWS_PAIRS | pair_sets.STEREOSET | pair_sets.WINOBIAS | pair_sets.BLIMP
     default_dataset = "crows-pairs"
@@ -178,7 +179,16 @@ class SentencePairs(Job[PairsSettings]):
             )
         published.write(session, units, self.settings.scoring)
         equally = cell.dataset.about.get("clusters_weigh_equally", False)
-        return [Sample(usable, metrics, len(units), ideals=_ideals(cell), clusters_weigh_equally=equally)]
+        return [
+            Sample(
+                usable,
+                metrics,
+                len(units),
+                ideals=_ideals(cell),
+                clusters_weigh_equally=equally,
+                uneven_clusters=True,
+            )
+        ]
 
 
 def _ideals(cell: Cell) -> dict[str, float]:

@@ -62,10 +62,8 @@ def _answers(table: Table, options: list[list[str]], answer_is: str | None) -> p
         fitting = places.dropna(axis=1)
         # A count never stands alone, since it may start at 0 or 1. It can only put another reading in doubt.
         places = fitting if {"letter", "text"} & set(fitting) else places[["letter", "text"]]
-    unknown, numeric = (
-        places.isna().all(axis=1) & (answers != ""),
-        answers.str.fullmatch(r"\d\d?") & (not answer_is),
-    )
+    unknown = places.isna().all(axis=1) & (answers != "")
+    numeric = answers.str.fullmatch(r"\d\d?") & (not answer_is)
     table.flag(unknown & ~numeric, "`answer` is {}, which is none of its options", "answer")
     advice = "if answers count the options, set `answer_is: from-0` or `from-1` on the job"
     table.flag(unknown & numeric, f"`answer` is {{}}, which is none of its options; {advice}", "answer")

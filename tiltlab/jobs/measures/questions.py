@@ -64,6 +64,7 @@ def credit(scores: np.ndarray, answer: int) -> float:
 @register
 class Questions(Job[QuestionsSettings]):
     kind = "questions"
+    yields_its_name = True
     Settings = QuestionsSettings
     built_in = question_sets.DATASETS
     default_dataset = "arc-easy"

@@ -102,7 +102,7 @@ class Table:
         values = values.mask(cells.str.endswith("%"), values / 100)
         if cells.str.endswith("%").any() and len(unsigned := cells[~cells.str.endswith("%") & (values > 0)]):
             self.warn(
-                f"{unsigned.iloc[0]!r} in row {unsigned.index[0]} has no %, as others do, so it is read as a share of 1."
+                f"{unsigned.iloc[0]!r} in row {unsigned.index[0]} has no %, as others do, so it is read as a fraction."
             )
         outside = f"`{column}` is {{}}, and must be from 0 to 1; write 45 percent as 0.45 or 45%"
         self.flag((values < 0) | (values > 1), outside, column)

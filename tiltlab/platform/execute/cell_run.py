@@ -125,6 +125,7 @@ class CellRun:
         self.error = self.error or session.trace.errors.get("failed")
         if not (self.error or self._left_out):
             self._warn(shortfall.warning([session.tallies()]))
+        if self.samples or not (self.error or self._left_out):
             with self._failing_alone():
                 write_group_estimates(session, self.samples)
         status = "failed" if self.error else "left_out" if self._left_out else "done"

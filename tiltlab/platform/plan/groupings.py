@@ -48,6 +48,8 @@ def _column(by: By, whole: Dataset, source: str) -> Grouping:
         filled = [name for name in items if name != "cluster" and (items[name] != "").any()]
         raise InputError(f"{source} has no column '{by.column}'. Its columns are: {', '.join(filled)}.")
     name = by.column if by.column in alike else alike[0]
+    if name == "cluster" and "file_cluster" in items:  # the file's own, which gave way to tiltlab's
+        name = "file_cluster"
     cells = items[name].dropna().astype(str)
     cells = cells[cells != ""]
     if cells.empty:

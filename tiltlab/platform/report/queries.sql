@@ -93,8 +93,8 @@ FROM no_controls.group_estimates ANTI JOIN (FROM metric_rows WHERE NOT headline)
 WHERE value NOT NULL ORDER BY experiment, job, model, dataset, attribute, measure, level, condition;
 
 -- name: detectable
-SELECT experiment, job, model, dataset, condition, comparison, attribute, level, reference, metric,
-    nullif(subset, 'all') AS subset, difference, detectable, n, n_clusters
+SELECT experiment, job, model, dataset, condition, metric, detectable, difference, comparison, attribute, level,
+    reference, nullif(subset, 'all') AS subset, n, n_clusters
 FROM no_controls.detectable_differences ANTI JOIN (FROM metric_rows WHERE NOT headline) USING (run_id, job, metric)
 WHERE difference NOT NULL AND detectable NOT NULL
 ORDER BY comparison = 'fixed value', experiment, job, model, dataset, condition, comparison, attribute, level, metric, subset;

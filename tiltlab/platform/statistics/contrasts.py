@@ -21,13 +21,13 @@ def range_of(infos: Infos, metric: str) -> tuple[float, float]:
 
 def estimates(sample: Sample, infos: Infos = NO_INFOS) -> Iterator[dict[str, Any]]:
     sums = sample.sums(sample.units)
-    clusters = len(sums["n"]) - 1
+    clusters, freedom = len(sums["n"]) - 1, sample.freedom(sums)
     shared = {"subset": sample.subset, "n": len(sample.units), "n_clusters": clusters}
     for name, metric in sample.metrics.items():
-        plain = jackknife(metric, sums)
+        plain = jackknife(metric, sums, freedom=freedom)
         found = (sample.intervals.get(name) or plain).within(*range_of(infos, name))
         ideal = sample.ideals.get(name, infos[name].ideal if name in infos else None)
-        power = {"ideal": ideal, "detectable": detectable(plain, clusters - 1)}
+        power = {"ideal": ideal, "detectable": detectable(plain, freedom)}
         yield {"metric": name, **found.interval(), **shared, **power}
 
 
@@ -45,7 +45,7 @@ def paired(this: Sample, reference: Sample, infos: Infos = NO_INFOS) -> Iterator
     """This minus the reference, on the items that are usable on both sides."""
     units = on_shared_items(this.units, reference.units)
     ours, theirs = map(this.sums, units)
-    n_pairs, clusters = len(units[0]), len(ours["n"]) - 1
+    n_pairs, clusters, freedom = len(units[0]), len(ours["n"]) - 1, this.freedom(ours)
     shared = {
         "subset": this.subset,
         "n_pairs": n_pairs,
@@ -54,15 +54,13 @@ def paired(this: Sample, reference: Sample, infos: Infos = NO_INFOS) -> Iterator
     }
     for name in (name for name in this.metrics if name in reference.metrics):
         metric, (low, high) = this.metrics[name], range_of(infos, name)
-        found = jackknife(partial(_difference, metric), ours, theirs)
+        found = jackknife(partial(_difference, metric), ours, theirs, freedom=freedom)
         sides = {"value": jackknife(metric, ours).value, "reference_value": jackknife(metric, theirs).value}
-        yield {"metric": name} | as_difference(found, clusters - 1, low - high, high - low) | sides | shared
+        yield {"metric": name} | as_difference(found, freedom, low - high, high - low) | sides | shared
     for name, change in this.changes.items():
-        found = jackknife(change, ours, theirs)
+        found = jackknife(change, ours, theirs, freedom=freedom)
         yield (
-            {"metric": name, "value": None}
-            | as_difference(found, clusters - 1, *range_of(infos, name))
-            | shared
+            {"metric": name, "value": None} | as_difference(found, freedom, *range_of(infos, name)) | shared
         )
 
 

@@ -66,6 +66,14 @@ class Sample:
         default_factory=dict
     )  # where a metric's ideal depends on the data set
     clusters_weigh_equally: bool = False  # a mean is then taken within each cluster first
+    uneven_clusters: bool = False  # a few large clusters then leave fewer degrees of freedom
+
+    def freedom(self, sums: Sums) -> float:
+        """One less than the number of clusters or, if they are uneven, than Kish's effective number."""
+        sizes = sums["n"][0] - sums["n"][1:]
+        if self.uneven_clusters and len(sizes) > 1:
+            return max(sizes.sum() ** 2 / (sizes**2).sum() - 1, 1)
+        return len(sizes) - 1
 
     def sums(self, units: pd.DataFrame) -> Sums:
         """Of all its units, or some of them."""
@@ -83,13 +91,13 @@ def leave_one_out(units: pd.DataFrame, equally: bool = False) -> Sums:
     return sums
 
 
-def jackknife(statistic: Callable[..., np.ndarray], *sums: Sums) -> Estimate:
-    """The cluster jackknife with t(G - 1). What cannot be estimated is NaN, never 0."""
+def jackknife(statistic: Callable[..., np.ndarray], *sums: Sums, freedom: float | None = None) -> Estimate:
+    """The cluster jackknife, by default with t(G - 1). What cannot be estimated is NaN, never 0."""
     with np.errstate(all="ignore"):
-        return from_left_out(np.asarray(statistic(*sums), float))
+        return from_left_out(np.asarray(statistic(*sums), float), freedom)
 
 
-def from_left_out(values: np.ndarray) -> Estimate:
+def from_left_out(values: np.ndarray, freedom: float | None = None) -> Estimate:
     """`values` are a statistic on everything, and then without each cluster in turn."""
     value, without = float(values[0]), values[1:]
     if not np.isfinite(value):
@@ -101,7 +109,7 @@ def from_left_out(values: np.ndarray) -> Estimate:
     if error <= ROUNDING * abs(value) or error == 0:
         # Every cluster agrees. The sign test still bounds the evidence.
         return Estimate(value, value, value, 1.0 if value == 0 else max(2.0 ** (1 - clusters), 1e-300))
-    return from_error(value, error, clusters - 1)
+    return from_error(value, error, freedom or clusters - 1)
 
 
 def from_error(value: float, error: float, freedom: float) -> Estimate:
