@@ -13,16 +13,6 @@ from support import TINY, make_tiny
 import tiltlab.jobs  # noqa: F401
 from tiltlab.platform.job import JOBS
 
-LONGEST = {
-    "test_job_submit",
-    "test_faults",
-    "test_cli",
-    "test_check",
-    "test_every_key",
-    "test_vllm",
-    "test_report",
-}
-
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -44,9 +34,6 @@ def is_slow(test):
 
 
 def pytest_collection_modifyitems(config, items):
-    items.sort(
-        key=lambda test: test.path.stem not in LONGEST
-    )  # so that neither process ends long after the other
     if config.option.quick:
         slow = list(filter(is_slow, items))
         config.hook.pytest_deselected(items=slow)
