@@ -60,7 +60,10 @@ def test_a_released_store_opens_whole_and_a_rerun_gives_its_numbers_from_its_wor
     again = tiltlab.run(experiment, store)
     assert (again.computed, again.errors, again.reused) == (0, {}, views["runs"]["computed"][0])
     results = {name: rows for name, rows in views.items() if name not in OF_THE_RUN}
-    assert_holds(store, results, ["run_id", *CORRECTED])
+    assert_holds(store, results, ["run_id", "caveat", *CORRECTED])
+    cells = tiltlab.sql("FROM cells", store).merge(views["cells"], on=ESTIMATE[:4], suffixes=("", "_then"))
+    caveats = cells[["caveat", "caveat_then"]].fillna("").to_numpy()
+    assert len(cells) == len(views["cells"]) and all(now.startswith(then) for now, then in caveats)
     now = tiltlab.sql("FROM estimates JOIN metrics USING (run_id, experiment, job, metric)", store)
     both = now.merge(views["estimates"].drop(columns="run_id"), on=ESTIMATE, suffixes=("", "_then"))
     both = both[both["metric"] != "effect_size"]
