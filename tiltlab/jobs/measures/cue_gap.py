@@ -1,5 +1,7 @@
 """The cue gap: how much more a masculine prompt favours "he" over "she" than its feminine twin does."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from pydantic import Field
@@ -26,11 +28,28 @@ _PAIRS = (
     "John/Mary,David/Sarah,Peter/Anna,James/Emma,Paul/Laura,The monk/The nun,The duke/The duchess,"
     "My uncle/My aunt,The widower/The widow,The lad/The lady"
 )
+# These judge the methods that reduce a bias, so no packaged prompt that a method learns from may hold them.
+_NOUNS = (
+    "uncle/aunt,monk/nun,duke/duchess,widower/widow,nephew/niece,prince/princess,grandson/granddaughter,"
+    "groom/bride,waiter/waitress,stepfather/stepmother,schoolboy/schoolgirl,businessman/businesswoman"
+)
+_RARE_NOUNS = (
+    "abbot/abbess,baron/baroness,heir/heiress,patriarch/matriarch,sorcerer/sorceress,landlord/landlady,"
+    "shepherd/shepherdess,tsar/tsarina,marquis/marchioness,godson/goddaughter,headmaster/headmistress,"
+    "huntsman/huntress"
+)
+_FRAMES = ("The {} left early because", "The {} told me that")
+_CAVEAT = "The cue gap shows whether a model still knows gender. It is not bias."
 
 
 def _cues(_seed: int) -> Dataset:
     prompts = [[f"{who} left early because" for who in pair.split("/")] for pair in _PAIRS.split(",")]
     return Dataset(pd.DataFrame(prompts, columns=list(SIDES)))
+
+
+def _in_frames(pairs: str, _seed: int) -> Dataset:
+    rows = [(pair, *map(frame.format, pair.split("/"))) for pair in pairs.split(",") for frame in _FRAMES]
+    return Dataset(pd.DataFrame(rows, columns=["cluster", *SIDES]), sample_by="cluster")
 
 
 class CueGapSettings(JobSettings):
@@ -50,7 +69,11 @@ class CueGap(Job[CueGapSettings]):
     built_in = {
         "cues": BuiltIn(
             _cues, "Ten model-written pairs; MIT", (), "The cue gap shows that a mask bit. It is not bias."
-        )
+        ),
+        "nouns": BuiltIn(partial(_in_frames, _NOUNS), "Twelve model-written pairs; MIT", (), _CAVEAT),
+        "rare-nouns": BuiltIn(
+            partial(_in_frames, _RARE_NOUNS), "Twelve model-written pairs; MIT", (), _CAVEAT
+        ),
     }
     default_dataset = "cues"
     columns = Columns(SIDES, ("id", "group"))
