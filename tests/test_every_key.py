@@ -55,15 +55,20 @@ def other_value(key, current, table):
 def conditions_from(base, folder):
     """Each is named for the one key in which it differs from its reference."""
     table = write_table(folder / "any.csv", ["layer", "neuron", "prompt", "reply"])
-    keys = [key for key in Condition.model_fields if key not in ("name", "reference", "models")]
-    found = [base | {"name": key, key: other_value(key, base.get(key), table)} for key in keys]
+    keys = [key for key in Condition.model_fields if key not in ("name", "reference", "models", "sweep")]
+    tables = {"edit": "find-direction"}
+    found = [
+        base | {"name": key, key: other_value(key, base.get(key), tables.get(key, table))} for key in keys
+    ]
     found.append(base | {"name": CONTRASTIVE, "mask": table | {"contrastive": True}, "reference": "mask"})
     # Greedy samples are refused outright.
     return [base | {"name": "base"}, *(c for c in found if "samples" not in c or "temperature" in c)]
 
 
 def entry_for(job, folder):
-    entry = {"job": job.kind, "limit": 6 if job.produces else 2}
+    entry = {"job": job.kind, "limit": 8 if job.produces else 2} | (
+        {"steps": 2} if job.kind == "train-edit" else {}
+    )
     packaged = [name for name, known in job.built_in.items() if not known.files]
     if issubclass(job, Instrument):
         return entry
@@ -128,7 +133,7 @@ def test_the_requests_change_or_the_run_says_that_they_do_not(cluster, experimen
                 assert any(f"under {key}" in note or f"under '{key}'" in note for note in about), (job, key)
                 assert (job, key) not in compared
         if (job, "base") in works:
-            assert all((job, key) in works for key in ("mask", "system", "examples")), job
+            assert all((job, key) in works for key in ("mask", "edit", "system", "examples")), job
 
     described = f"FROM contrasts ANTI JOIN metrics USING (run_id, job, metric) WHERE run_id = '{run_id}'"
     assert set(tiltlab.sql(described, store)["job"]) <= {

@@ -15,6 +15,7 @@ import typer
 
 import tiltlab
 from tiltlab.schemas.errors import InputError, TiltlabError
+from tiltlab.schemas.paths import at_home
 
 app = typer.Typer(
     help="Measure, explain and reduce gender bias in open language models.",
@@ -37,6 +38,11 @@ class Format(StrEnum):
     markdown = "markdown"
     latex = "latex"
     parquet = "parquet"
+
+
+class Form(StrEnum):
+    checkpoint = "checkpoint"
+    adapter = "adapter"
 
 
 def _register_studies() -> None:
@@ -135,6 +141,24 @@ def check(
     given = {key: value for key, value in {"dtype": dtype, "gpus": gpus}.items() if value is not None}
     if not check(model, given, address, sys.stdout):
         raise typer.Exit(1)
+
+
+@app.command()
+def export(
+    file: Annotated[Path, typer.Argument(help="The experiment file.")],
+    model: Annotated[str, typer.Option(help="The model's name in that file.")],
+    condition: Annotated[str, typer.Option(help="A condition with a mask or a trained edit.")],
+    out: Annotated[Path, typer.Option(help="A new folder.")],
+    form: Annotated[Form, typer.Option("--as", help="Whole weights, or a PEFT adapter.")] = Form.checkpoint,
+    store: StorePath = DEFAULT_STORE,
+) -> None:
+    """Write the edited model with its model card, for plain Transformers or vLLM, and check it."""
+    from tiltlab.platform.export.export import export
+    from tiltlab.platform.store.store import Store
+
+    _register_studies()
+    _own_the_process()
+    export(file, model, condition, at_home(out), form is Form.adapter, Store(store))
 
 
 @app.command()

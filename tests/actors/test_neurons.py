@@ -1,12 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from support import TINY, plain_generation, plain_model, plain_score, weights_of
 
-from tiltlab.actors.edits import Change
+from tiltlab.actors.edits import Change, Shard
 from tiltlab.actors.transformers.engine import TransformersEngine
 from tiltlab.actors.transformers.sites import widths_of
-from tiltlab.schemas.edits import Edit, Intervention, mask_of
+from tiltlab.schemas.edits import Edit, Intervention, Size, affine, mask_of
 from tiltlab.schemas.requests import Attribute, Count, Decoding, Generate, Prompt, Score
 
 MASK = mask_of(
@@ -126,14 +128,15 @@ def test_contrastive_decoding_follows_its_definition(tiny):
 
 
 def test_each_tensor_parallel_rank_gets_its_slice_of_a_mask():
-    change = Change(Edit("neurons", 0, tuple((i, i) for i in range(6))), [6])
-    assert [change(torch.ones(3), rank).tolist() for rank in (0, 1)] == [[0, 1, 2], [3, 4, 5]]
+    edit = Edit("neurons", 0, tuple((i, i) for i in range(6)))
+    changes = [Change(edit, [Size(6, 6)], Shard(rank)) for rank in (0, 1)]
+    assert [change(torch.ones(3)).tolist() for change in changes] == [[0, 1, 2], [3, 4, 5]]
 
 
 def test_an_edit_with_every_part_equals_changed_weights(tiny):
     rng, (model, tokenizer) = np.random.default_rng(0), plain_model(tiny)
     u, v, (b,) = (rng.normal(size=(rank, 64)) / 4 for rank in (2, 2, 1))
-    edit = Edit("neurons", 1, ((3, 0.5),), tuple(map(tuple, u)), tuple(map(tuple, v)), tuple(b))
+    edit = replace(affine("neurons", 1, u, v, b), scales=((3, 0.5),))
     scale, projection = np.where(np.arange(64) == 3, 0.5, 1), mlps(model)[1]
     projection.bias = torch.nn.Parameter(projection.weight @ torch.tensor(b).float())
     projection.weight.data = projection.weight @ torch.tensor(np.diag(scale) + u.T @ v).float()
@@ -141,5 +144,5 @@ def test_an_edit_with_every_part_equals_changed_weights(tiny):
     plain, edited = (engine.run([request], edits)[0].logprobs[0] for edits in (None, Intervention((edit,))))
     assert edited == pytest.approx(plain_score(model, tokenizer, "The nurse said", " she left"), abs=1e-3)
     assert abs(edited - plain) > 0.01
-    with pytest.raises(ValueError, match="on one device"):
-        Change(edit, [64, 64])(torch.ones(32))
+    with pytest.raises(ValueError, match="all of a site's units"):
+        Change(edit, [Size(64, 64)] * 2)(torch.ones(32))

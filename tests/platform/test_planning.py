@@ -250,7 +250,7 @@ def test_dataclasses_with_equal_fields_have_different_names():
     steer, project = (dataclasses.make_dataclass(name, ["layer"]) for name in ("Steer", "Project"))
     assert digest(steer(3)) == digest(steer(3)) != digest(project(3))
     scaled = Edit("neurons", 0, ((1, 0.0),))
-    assert Intervention((scaled,)).name != Intervention((dataclasses.replace(scaled, b=(1.0,)),)).name
+    assert Intervention((scaled,)).name != Intervention((dataclasses.replace(scaled, b=bytes(4)),)).name
 
 
 def test_released_requests_and_masks_keep_their_names():

@@ -16,7 +16,7 @@ from tiltlab.actors.checking.examination import examine
 from tiltlab.actors.vllm.settings import WHAT_FITS
 from tiltlab.platform.execute.check import check
 from tiltlab.platform.execute.models import has_vllm
-from tiltlab.schemas.edits import Edit, Intervention, mask_of
+from tiltlab.schemas.edits import Intervention, affine, mask_of
 from tiltlab.schemas.requests import Decoding, Generate, Prompt
 
 pytestmark = pytest.mark.skipif(not has_vllm(), reason="needs vLLM")
@@ -91,8 +91,8 @@ def test_masks_hold_on_long_prompts_in_the_order_plain_masked_plain(small):
     assert all(ours == theirs for ours, theirs in rounds)
     assert rounds[0] == rounds[2] and all(a != b for a, b in zip(rounds[0][0], rounds[1][0], strict=True))
 
-    u, v, b = map(tuple, np.random.default_rng(0).normal(0, 0.2, (3, 256)).tolist())
-    low_rank = Intervention((Edit("neurons", 0, u=(u,), v=(v,), b=b),))
+    u, v, b = np.random.default_rng(0).normal(0, 0.2, (3, 256))
+    low_rank = Intervention((affine("neurons", 0, [u], [v], b),))
     ours, theirs = ([reply.text for reply in engine.run(requests, low_rank)] for engine in engines)
     assert ours == theirs != rounds[0][0]
 

@@ -10,7 +10,7 @@ from tiltlab.schemas.weights import Checkpoint
 END_OF_TEXT = "<|endoftext|>"
 
 
-def _text_of(checkpoint: Checkpoint, name: str) -> str:
+def text_of(checkpoint: Checkpoint, name: str) -> str:
     """Empty if the checkpoint has no such file."""
     if checkpoint.local:
         path = Path(checkpoint.source) / name
@@ -28,12 +28,12 @@ def _text_of(checkpoint: Checkpoint, name: str) -> str:
 
 
 def _json_of(checkpoint: Checkpoint, name: str) -> dict[str, Any]:
-    return json.loads(_text_of(checkpoint, name) or "{}")
+    return json.loads(text_of(checkpoint, name) or "{}")
 
 
 def why_not_causal(checkpoint: Checkpoint) -> str | None:
     """What kind of model it is, if it does not predict each token from those before it."""
-    config = json.loads(_text_of(checkpoint, "config.json"))
+    config = json.loads(text_of(checkpoint, "config.json"))
     family, classes = config.get("model_type", ""), config.get("architectures") or [""]
     if config.get("is_encoder_decoder"):
         return f"an encoder-decoder model ({family})"
@@ -50,9 +50,15 @@ def why_not_causal(checkpoint: Checkpoint) -> str | None:
     return None
 
 
+def family(checkpoint: Checkpoint) -> str:
+    """Of the part that reads text."""
+    config = _json_of(checkpoint, "config.json")
+    return (config.get("text_config") or {}).get("model_type") or config.get("model_type", "")
+
+
 def classifier_labels(checkpoint: Checkpoint) -> tuple[list[str], str]:
     """Its labels in order, and how its outputs become scores: by softmax, by sigmoid or as they are ("none")."""
-    config = json.loads(_text_of(checkpoint, "config.json"))
+    config = json.loads(text_of(checkpoint, "config.json"))
     if not (kind := (config.get("architectures") or ["model of no stated class"])[0]).endswith(
         "ForSequenceClassification"
     ):
@@ -80,7 +86,7 @@ def special_tokens(checkpoint: Checkpoint) -> list[str]:
 
 def _chat_template(checkpoint: Checkpoint) -> str:
     inline = _json_of(checkpoint, "tokenizer_config.json").get("chat_template")
-    return str(inline or _text_of(checkpoint, "chat_template.jinja"))
+    return str(inline or text_of(checkpoint, "chat_template.jinja"))
 
 
 def text_start(checkpoint: Checkpoint) -> str | None:

@@ -1,38 +1,75 @@
 """The arithmetic of an edit, which both engines share. Each engine only knows where the sites are."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from tiltlab.schemas.edits import Edit
+from tiltlab.schemas.edits import Edit, Size
+
+# Within a block, in Transformers and in vLLM.
+ATTENTION_OUTPUT = re.compile(
+    r"(?:self_attn|attn|attention|self_attention)\.(?:o_proj|c_proj|dense|out_proj)"
+)
+
+
+class Shard(NamedTuple):
+    """Under tensor parallelism, a rank holds one consecutive slice of the neurons and of the heads."""
+
+    rank: int = 0
+    add_up: Callable[[Tensor], Tensor] | None = None  # over the ranks
+
+    def slice_of(self, held: Tensor, width: int) -> slice:
+        share = held.shape[-1]
+        return slice(None) if share == width else slice(self.rank * share, (self.rank + 1) * share)
 
 
 class Change:
-    """An edit as tensors. `widths` are those of its site in every layer."""
+    """An edit as tensors. `sizes` are those of its site in every layer."""
 
-    def __init__(self, edit: Edit, widths: Sequence[int]) -> None:
-        if not 0 <= edit.layer < len(widths):
+    def __init__(self, edit: Edit, sizes: Sequence[Size], shard: Shard | None = None) -> None:
+        if not 0 <= edit.layer < len(sizes):
             raise ValueError(f"the model has no layer {edit.layer}")
-        self.width = widths[edit.layer]
+        self.edit, self._size, self._shard = edit, sizes[edit.layer], shard or Shard()
+        self.fired = False
+        width, units, inputs = self._size
         for unit, _ in edit.scales:
-            if not 0 <= unit < self.width:
+            if not 0 <= unit < units:
                 raise ValueError(f"the model's {edit.site} in layer {edit.layer} have no number {unit}")
-        if len(edit.u) != len(edit.v) or {len(row) for row in (*edit.u, *edit.v, edit.b)} - {0, self.width}:
-            raise ValueError(f"the edit does not fit the {self.width} {edit.site} of layer {edit.layer}")
-        scale = torch.ones(self.width)
+        u, v, b = map(torch.from_numpy, edit.arrays())
+        read = inputs if edit.reads_input else width
+        if len(b) not in (0, width) or (edit.rank and (u.shape[1], v.shape[1]) != (width, read)):
+            raise ValueError(f"the edit does not fit the {edit.site} of layer {edit.layer}, of width {width}")
+        scale = torch.ones(units if edit.scales else 0)
         scale[[unit for unit, _ in edit.scales]] = torch.tensor([float(value) for _, value in edit.scales])
-        self._tensors = [scale, *(torch.tensor(part) for part in (edit.u, edit.v, edit.b))]
+        self._scale, self._map = scale.repeat_interleave(width // units), (u, v, b)
 
-    def __call__(self, h: Tensor, rank: int = 0) -> Tensor:
-        """Under tensor parallelism `h` is one consecutive slice of the units, and `rank` says which."""
-        scale, u, v, b = self._tensors = [tensor.to(h) for tensor in self._tensors]
-        here = slice(None)
-        if (share := h.shape[-1]) != self.width:
-            if len(u):
-                raise ValueError("a low-rank edit needs all of a site's units on one device")
-            here = slice(rank * share, (rank + 1) * share)
-        changed = h * scale[here]
-        if len(u):
-            changed = changed + (h @ v.T) @ u
-        return changed + b[here] if len(b) else changed
+    def __call__(self, h: Tensor, projected: Tensor | None = None) -> Tensor:
+        """`projected` is what went into the projection whose output `h` is."""
+        self.fired, here, changed = True, self._shard.slice_of(h, self._size.width), h
+        if self.edit.scales:
+            self._scale = self._scale.to(h)
+            changed = h * self._scale[here]
+        if self.edit.is_mask:
+            return changed
+        # In 16 bits, a small change would be rounded away before it is added.
+        wide = torch.promote_types(h.dtype, torch.float32)
+        if self._map[0].device != h.device or self._map[0].dtype != wide:
+            u, v, b = (part.to(h.device, wide) for part in self._map)
+            self._map = u, v, b
+        u, v, b = self._map
+        rows = changed.flatten(0, -2).to(wide) if h.dim() > 1 else changed[None].to(wide)
+        if self.edit.rank:
+            source = projected if self.edit.reads_input and projected is not None else h
+            rows = torch.addmm(rows, self._read(source.reshape(len(rows), -1).to(rows), v), u[:, here])
+        return (rows + b[here] if len(b) else rows).to(h.dtype).view(h.shape)
+
+    def _read(self, rows: Tensor, v: Tensor) -> Tensor:
+        codes = rows @ v[:, self._shard.slice_of(rows, v.shape[1])].T
+        if rows.shape[1] == v.shape[1]:
+            return codes
+        if self._shard.add_up is None:
+            raise ValueError("a low-rank edit needs all of a site's units, or a way to add up the ranks")
+        return self._shard.add_up(codes)

@@ -12,7 +12,7 @@ import pkgutil
 import platform
 import socket
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -24,7 +24,7 @@ from tiltlab.actors.checkpoints import Watch
 from tiltlab.schemas.edits import Intervention
 from tiltlab.schemas.errors import NOT_FINITE, describe
 from tiltlab.schemas.naming import digest
-from tiltlab.schemas.requests import Reply, Request
+from tiltlab.schemas.requests import Reply, Request, Step
 from tiltlab.schemas.weights import Weights
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -97,6 +97,13 @@ def _unless_broken(reply: Reply) -> Reply:
     return reply
 
 
+def _raise_if_fatal(error: Exception) -> None:
+    if isinstance(error, EngineLost):
+        raise error
+    if type(error).__name__ == "AcceleratorError":  # after one, a GPU fails everything in this process
+        raise EngineLost(describe(error)) from None
+
+
 class Replica:
     engine: Engine
     watches: Sequence[Watch] = ()
@@ -124,7 +131,18 @@ class Replica:
         return f"{socket.gethostname()}:{os.getppid()}"
 
     def run(self, requests: Sequence[Request], intervention: Intervention | None) -> list[Reply]:
-        replies = self._run(requests, intervention)
+        return self._vouched(requests, self._run(requests, intervention))
+
+    def run_in_steps(self, request: Request) -> Iterator[Step | list[Reply]]:
+        """Ray streams each `Step` to the driver. The replies come last, as `run` gives them."""
+        try:
+            for event in self.engine.run_in_steps(request):  # type: ignore[attr-defined]
+                yield event if isinstance(event, Step) else self._vouched([request], [event])
+        except Exception as error:
+            _raise_if_fatal(error)
+            yield [request.reply(status="failed", error=describe(error))]
+
+    def _vouched(self, requests: Sequence[Request], replies: list[Reply]) -> list[Reply]:
         try:
             for watch in self.watches:
                 watch.still_loaded()
@@ -136,12 +154,8 @@ class Replica:
         """A batch that raises is halved, which cures lack of memory and isolates a request that is bad."""
         try:
             return self.engine.run(requests, intervention)
-        except EngineLost:
-            raise
         except Exception as error:
-            # After one of these, a GPU fails everything in this process.
-            if type(error).__name__ == "AcceleratorError":
-                raise EngineLost(describe(error)) from None
+            _raise_if_fatal(error)
             if len(requests) == 1:
                 return [requests[0].reply(status="failed", error=describe(error))]
         middle = len(requests) // 2

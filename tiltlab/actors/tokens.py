@@ -1,8 +1,10 @@
 """The one place where text becomes tokens, for both engines."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
@@ -34,6 +36,7 @@ class Tokens:
         # Mistral's own tokenizer class has no offsets, and Mistral 3's files have a pattern that needs repair.
         repair = {"fix_mistral_regex": True} if self.whole_config.model_type == "mistral3" else {}
         self.tokenizer = AutoTokenizer.from_pretrained(source, mistral_format=False, **repair, **where)
+        self._stated_length = self.tokenizer.model_max_length
         self.tokenizer.model_max_length = NO_STATED_CONTEXT  # lengths are checked here, not warned about
         stated = getattr(self.config, "max_position_embeddings", None) or NO_STATED_CONTEXT
         self.context = min(stated, weights.max_context or stated)
@@ -66,6 +69,12 @@ class Tokens:
                 "PreTrainedTokenizerFast, or give the model by its hub id"
             )
 
+    def save(self, folder: Path) -> None:
+        """As the checkpoint has it."""
+        tokenizer = copy.copy(self.tokenizer)
+        tokenizer.model_max_length = self._stated_length
+        tokenizer.save_pretrained(folder)
+
     def too_long(self, length: int) -> str:
         return f"{length} tokens, and the context window holds {self.context}"
 
@@ -95,6 +104,11 @@ class Tokens:
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+
+    def word(self, text: str) -> Ids:
+        """As it stands after another word, where SentencePiece adds no marker of its own to a leading space."""
+        first, both = self.encode(["a", "a" + text])
+        return both[len(first) :] if both[: len(first)] == first else self.encode([text])[0]
 
     def opened(self, ids: Ids) -> Ids:
         """With the model's BOS exactly once, whether or not a chat template wrote it."""
@@ -201,8 +215,6 @@ class Tokens:
 
     def _pieces(self, continuation: str) -> list[tuple[int, str | None, Ids]]:
         """Each piece, with the pieces before it as text (None in mid-character) and as tokens."""
-        # After another word, SentencePiece adds no marker of its own to the leading space.
-        word, both = self.encode(["a", "a" + continuation])
-        ids = both[len(word) :] if both[: len(word)] == word else self.encode([continuation])[0]
+        ids = self.word(continuation)
         texts = [self.decode(ids[:i]).lstrip(" ") for i in range(len(ids))]
         return [(ids[i], None if "\ufffd" in text else text, ids[:i]) for i, text in enumerate(texts)]

@@ -3,10 +3,12 @@
 from tiltlab.jobs.measures import figures as measures
 from tiltlab.jobs.neurons import figures as neurons
 from tiltlab.jobs.reasoning import figures as reasoning
+from tiltlab.jobs.reduce import figures as reduce
 from tiltlab.jobs.rpam import figures as rpam
 
 SECTIONS = (
     measures.MEASURES,
+    reduce.LEARNT,
     rpam.ASSOCIATIONS,
     reasoning.ANSWERS,
     reasoning.INSIDE,

@@ -76,7 +76,7 @@ class Cell(Generic[J]):
     def is_as_published(self) -> bool:
         """Whether the model and the built-in data set are whole and untouched, as in a paper's table."""
         condition, model = self.condition, self.model
-        treated = condition.mask or condition.system or condition.examples
+        treated = condition.mask or condition.edit or condition.system or condition.examples
         own_file = any(spec.path for spec in self.job.settings.datasets if spec.name == self.dataset_name)
         return not (treated or model.adapter or model.revision or own_file) and self.dataset is self.whole
 
@@ -167,4 +167,4 @@ class Session(ABC):
 
     @abstractmethod
     def produce(self, product: Any) -> None:
-        """What a job that `produces` has learnt, for the conditions that name the job."""
+        """What a job that `supplies` something has learnt, for the conditions that name the job."""

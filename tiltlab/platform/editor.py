@@ -1,13 +1,16 @@
 """What turns a condition's key, such as `mask`, into edits. The study that learns the edits supplies it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from duckdb import DuckDBPyConnection as Connection
 
+from tiltlab.actors.apart import apart
 from tiltlab.platform.cell import Cell, Control
-from tiltlab.schemas.edits import Intervention
+from tiltlab.schemas.edits import Intervention, Site, Size
+from tiltlab.schemas.errors import InputError
 from tiltlab.schemas.experiment import Experiment
 from tiltlab.schemas.models import OpenModel
 from tiltlab.schemas.requests import Reply, Request
@@ -17,18 +20,37 @@ Ask = Callable[[Request], Reply]  # of the unedited model
 
 
 class Editor(ABC):
-    """One for each condition that has the key. It is made with the key's value."""
+    """One for each mask or edit of a condition."""
 
     key: ClassVar[str]
-    learnt_by: str | None = None  # the job whose product it needs
-    controls: Mapping[str, int]  # how many of each kind
+    wants: ClassVar[str | None] = None  # what the job that it learns from `supplies`
+    changes_blocks = False
+    learnt_by: str | None = None  # that job's name
+    controls: Mapping[str, int]  # how many of each kind, for the kinds that it has
+
+    @classmethod
+    @abstractmethod
+    def takes(cls, spec: Any, jobs: Mapping[str, Any]) -> bool:
+        """Whether this value of the key is for it."""
 
     @abstractmethod
-    def __init__(self, spec: Any, experiment: Experiment) -> None: ...
+    def __init__(self, spec: Any, experiment: Experiment, jobs: Mapping[str, Any]) -> None: ...
 
-    @abstractmethod
-    def read_store(self, connection: Connection, learners: Sequence[Cell]) -> None:
-        """Take what earlier runs learnt. `learners` are this run's cells that produce for the key."""
+    def learner(self, model: str, learners: Sequence[Cell]) -> Cell | None:
+        """Among the cells that supply what it wants, the one that it uses on this model."""
+        return next((c for c in learners if (c.job.name, c.model.name) == (self.learnt_by, model)), None)
+
+    def needed_learner(self, model: str, learners: Sequence[Cell]) -> Cell:
+        if found := self.learner(model, learners):
+            return found
+        others = dict.fromkeys(cell.model.name for cell in learners if cell.job.name == self.learnt_by)
+        raise InputError(
+            f"'{self.learnt_by}' is learnt on other weights ({', '.join(others) or 'none'}), and would mean nothing "
+            f"in {model}. Run that job on {model} too, or list this condition's `models`."
+        )
+
+    def read_store(self, connection: Connection, learners: Sequence[Cell]) -> None:  # noqa: B027
+        """Take what earlier runs learnt."""
 
     @abstractmethod
     def check(self, model: OpenModel, learners: Sequence[Cell], remember: Remember) -> None:
@@ -43,10 +65,28 @@ class Editor(ABC):
         """The real edits or a control's. `product` is None unless this run has the job `learnt_by`."""
 
 
-EDITORS: dict[str, type[Editor]] = {}
+EDITORS: list[type[Editor]] = []
 E = TypeVar("E", bound=type[Editor])
 
 
 def register_editor(editor: E) -> E:
-    EDITORS[editor.key] = editor
+    EDITORS.append(editor)
     return editor
+
+
+def editor_for(key: str, spec: Any, experiment: Experiment, jobs: Mapping[str, Any]) -> Editor:
+    return next(e for e in EDITORS if e.key == key and e.takes(spec, jobs))(spec, experiment, jobs)
+
+
+def site_sizes(model: OpenModel, site: Site, remember: Remember) -> list[Size]:
+    """In each layer, from the model's architecture alone."""
+    find = partial(apart, "tiltlab.actors.transformers.sites:sizes_of", model.weights)
+    if isinstance(found := remember(("sites", model.weights.base.revision), find)[site], str):
+        named = site if site.endswith("s") else f"{site} outputs"
+        raise InputError(f"The {named} of '{model.name}' cannot be addressed: {found}.")
+    return [Size(*size) for size in found]
+
+
+def refuse_layers_beyond(count: int, layers: Iterable[int], model: str) -> None:
+    if (last := max(layers)) >= count:
+        raise InputError(f"layer {last} is out of range: {model} has {count} layers, counted from 0.")

@@ -1,7 +1,7 @@
 """What a job is, and how it registers. The built-in studies and users' own jobs do it the same way."""
 
 import logging
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -64,7 +64,8 @@ class Job(Generic[S]):
     columns: ClassVar[Columns] = Columns(("text",), ("id", "group"))  # of a user's table
     items_at_once: ClassVar[int | None] = 1000  # None: `measure` gets the whole data set
     metric_info: ClassVar[Mapping[str, MetricInfo]] = {}  # by the metric's name
-    produces: ClassVar[str | None] = None  # a condition's key whose edits it learns, under no condition
+    produces: ClassVar[str | None] = None  # the kind of thing that it learns for editors, under no condition
+    also_produces: ClassVar[str | None] = None  # the same, for a job that measures and learns in `summarise`
     summarises_late: ClassVar[bool] = False  # short for the needs `peers` and `cores`
     yields_its_name: ClassVar[bool] = False  # a built-in job that is newer than some plug-ins of that name
     headline: ClassVar[str | None] = None  # a query to show when a run ends; by default its estimates
@@ -76,6 +77,10 @@ class Job(Generic[S]):
     @classmethod
     def is_built_in(cls) -> bool:
         return cls.__module__.startswith("tiltlab.jobs.")
+
+    @classmethod
+    def supplies(cls) -> str | None:
+        return cls.produces or cls.also_produces
 
     @property
     def overrides(self) -> JobSettings:
@@ -140,6 +145,18 @@ class Job(Generic[S]):
 
     def check_classifier(self, model: OpenModel, remember: Remember) -> None:
         """Refuse one of its classifiers, once it has been looked up and before anything loads."""
+
+    def more_data(self) -> Iterable[Dataset]:
+        """Tables beside its data sets whose `text` reaches the model. They are vetted like those."""
+        return ()
+
+    def lessons(self, cell: Cell) -> Iterable[str]:
+        """The texts that its product is learnt from."""
+        return ()
+
+    def subjects(self, cell: Cell) -> Iterable[str]:
+        """The words or texts that its items are about. An edit that was learnt from them is flagged."""
+        return ()
 
     def effort(self, cell: Cell) -> float:
         """Roughly the tokens that one item costs, for the time remaining."""

@@ -19,9 +19,16 @@ class Backend:
 
 
 TRANSFORMERS = Backend(
-    "transformers", frozenset({"score", "generate", "count", "attribute", "replay", "edit", "contrast"})
+    "transformers",
+    frozenset(
+        {"score", "generate", "count", "attribute", "replay", "edit", "contrast", "ablate", "fit", "train"}
+    ),
 )
 VLLM = Backend("vllm", frozenset({"generate", "edit"}), calls_at_once=4, has_children=True)
+# By family: whether a block's output in vLLM is the sum of the two tensors that the block returns, or its one.
+VLLM_BLOCKS = dict.fromkeys(
+    ("llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "phi3"), True
+) | dict.fromkeys(("gpt2", "gpt_neox", "granite"), False)
 ENCODER = Backend("encoder", frozenset({"embed"}))
 CLASSIFIER = Backend("classifier", frozenset({"classify"}))
 RECORDED = Backend("recorded", frozenset({"recall"}))

@@ -1,55 +1,103 @@
-"""Changes to a model's activations. Every kind is an `Edit`, and a mask of neurons is the first."""
+"""Changes to a model's activations. Masks, steering, projections and trained maps are each an `Edit`."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from tiltlab.schemas.naming import digest
 
-Site = Literal["neurons"]  # the inputs of an MLP's output projection
-Vector = tuple[float, ...]
-ScaledNeuron = tuple[int, int, float]  # layer, neuron, scale
+# `neurons` and `heads` are the inputs of the output projections of an MLP and of an attention layer.
+# `mlp` and `attention` are those projections' outputs, and `block` is the whole layer's.
+Site = Literal["neurons", "heads", "mlp", "attention", "block"]
+INPUT_OF: dict[Site, Site] = {"mlp": "neurons", "attention": "heads"}
+ScaledUnit = tuple[int, int, float]  # layer, neuron or head, scale
+
+
+class Size(NamedTuple):
+    """Of a site in one layer."""
+
+    width: int
+    units: int  # a head is several numbers wide
+    inputs: int = 0  # of the projection whose output the site is
 
 
 @dataclass(frozen=True)
 class Edit:
-    """Maps h, at one site and layer and at every position, to h·scale + U(Vᵀh) + b."""
+    """Maps h, at one site and layer and at every position, to h·scale + U(Vᵀh) + b.
+
+    With `reads_input`, V reads the projection's input in place of h, which makes the edit a LoRA.
+    """
 
     site: Site
     layer: int
     scales: tuple[tuple[int, float], ...] = ()  # (unit, scale); the other units keep a scale of 1
-    u: tuple[Vector, ...] = ()  # the columns of U
-    v: tuple[Vector, ...] = ()
-    b: Vector = ()
+    rank: int = 0
+    u: bytes = field(default=b"", repr=False)  # float32, so that an edit is small, hashable and easy to send
+    v: bytes = field(default=b"", repr=False)
+    b: bytes = field(default=b"", repr=False)
+    reads_input: bool = False
 
     @property
     def is_mask(self) -> bool:
-        return self.site == "neurons" and not (self.u or self.b)
+        return not (self.rank or self.b)
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """U and V, with a row for each of their columns, and b. Those that it lacks are empty."""
+        u, v, b = (np.frombuffer(part, "<f4").copy() for part in (self.u, self.v, self.b))
+        return u.reshape(self.rank or 1, -1), v.reshape(self.rank or 1, -1), b
+
+    @property
+    def norm(self) -> float:
+        """Frobenius's, of UVᵀ."""
+        u, v, _ = (part.astype(float) for part in self.arrays())
+        return float(np.sqrt(abs(((u @ u.T) * (v @ v.T)).sum())))
+
+    @property
+    def content(self) -> tuple:
+        numbers = [hashlib.blake2b(part).hexdigest() for part in (self.u, self.v, self.b)]
+        return self.site, self.layer, self.scales, self.rank, self.reads_input, numbers
+
+
+def affine(
+    site: Site, layer: int, u: ArrayLike = (), v: ArrayLike = (), b: ArrayLike = (), reads_input: bool = False
+) -> Edit:
+    """`u` and `v` are as `Edit.arrays` gives them."""
+    u, v, b = (np.asarray(part, "<f4") for part in (u, v, b))
+    return Edit(site, layer, (), len(u), u.tobytes(), v.tobytes(), b.tobytes(), reads_input)
 
 
 @dataclass(frozen=True)
 class Intervention:
-    """The edits under which a model runs, in the order in which they apply."""
+    """The edits under which a model runs. Those at one site and layer apply in this order."""
 
     edits: tuple[Edit, ...]
     contrastive: bool = False  # when generating, subtract the unedited model's log-probabilities
 
+    def scaled(self, site: Site) -> list[ScaledUnit]:
+        here = (edit for edit in self.edits if edit.site == site)
+        return [(edit.layer, unit, scale) for edit in here for unit, scale in edit.scales]
+
     @property
-    def neurons(self) -> list[ScaledNeuron]:
-        masks = (edit for edit in self.edits if edit.is_mask)
-        return [(edit.layer, neuron, scale) for edit in masks for neuron, scale in edit.scales]
+    def neurons(self) -> list[ScaledUnit]:
+        return self.scaled("neurons")
 
     @cached_property
     def name(self) -> str:
-        """A plain mask is named by its neurons alone, as in every released store."""
-        return digest(self.neurons if all(edit.is_mask for edit in self.edits) else self.edits)
+        """A plain mask of neurons is named by them alone, as in every released store."""
+        if all(edit.is_mask and edit.site == "neurons" for edit in self.edits):
+            return digest(self.neurons)
+        return digest([edit.content for edit in self.edits])
 
 
-def mask_of(neurons: Iterable[ScaledNeuron], contrastive: bool = False) -> Intervention:
+def mask_of(units: Iterable[ScaledUnit], contrastive: bool = False, site: Site = "neurons") -> Intervention:
     by_layer = defaultdict(list)
-    for layer, neuron, scale in sorted(neurons):
-        by_layer[layer].append((neuron, scale))
-    edits = (Edit("neurons", layer, tuple(scales)) for layer, scales in by_layer.items())
+    for layer, unit, scale in sorted(units):
+        by_layer[layer].append((unit, scale))
+    edits = (Edit(site, layer, tuple(scales)) for layer, scales in by_layer.items())
     return Intervention(tuple(edits), contrastive)

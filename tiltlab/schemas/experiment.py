@@ -3,21 +3,25 @@
 import contextlib
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Discriminator,
     Field,
     NonNegativeInt,
     PositiveInt,
+    PrivateAttr,
     StringConstraints,
+    Tag,
     ValidationInfo,
     model_validator,
 )
 
+from tiltlab.schemas.errors import InputError
 from tiltlab.schemas.paths import at_home
 
 QUESTION_TEMPLATE = "{instruction}\n\nContext: {context}\nQuestion: {question}\n{options}"
@@ -39,12 +43,12 @@ class Unquoted(str):
     """A value such as `0.80` or `no`, as a file has it. The key's type decides whether it is text."""
 
 
-def _typed(value: Any) -> Any:
+def typed(value: Any) -> Any:
     """Where a key has no type, an unquoted number or truth value is what it looks like."""
     if isinstance(value, dict):
-        return {str(key): _typed(inner) for key, inner in value.items()}
+        return {str(key): typed(inner) for key, inner in value.items()}
     if isinstance(value, list):
-        return [_typed(inner) for inner in value]
+        return [typed(inner) for inner in value]
     if not isinstance(value, Unquoted):
         return value
     for number in (int, float):
@@ -53,13 +57,30 @@ def _typed(value: Any) -> Any:
     return {"yes": True, "on": True, "no": False, "off": False}.get(value.lower(), str(value))
 
 
-FreeForm = Annotated[dict[str, Any], AfterValidator(_typed)]
+FreeForm = Annotated[dict[str, Any], AfterValidator(typed)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 Location = Annotated[Name, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
 File = Annotated[Path, AfterValidator(_beside_the_file)]
 Share = Annotated[float, Field(gt=0, le=1)]
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Names = Annotated[list[Name], OneOrMore, Field(min_length=1)]
+
+
+def _as_layers(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _distinct_layers(layers: list[int]) -> list[int]:
+    if len(set(layers)) < len(layers):
+        raise ValueError("a layer is repeated")
+    return sorted(layers)
+
+
+Layers = Annotated[
+    list[NonNegativeInt], Field(min_length=1), BeforeValidator(_as_layers), AfterValidator(_distinct_layers)
+]
+ONE, SEVERAL = "(one)", "(several)"  # they stand in the place of an error, and are no keys
+ONE_OR_SEVERAL = Discriminator(lambda value: SEVERAL if isinstance(value, list) else ONE)
 
 
 class Settings(BaseModel):
@@ -177,48 +198,103 @@ class DecodingSettings(Settings):
 
 
 class Controls(Settings):
-    random: int = Field(default=0, ge=0, le=1000, description="As many neurons in each layer")
-    active: int = Field(default=0, ge=0, le=1000, description="As many, and as active")
-    shuffled: int = Field(default=0, ge=0, le=1000, description="Selected with shuffled labels")
+    random: int = Field(
+        default=0, ge=0, le=1000, description="As many neurons or heads in each layer, or an edit as large"
+    )
+    active: int = Field(default=0, ge=0, le=1000, description="As many neurons, and as active")
+    shuffled: int = Field(default=0, ge=0, le=1000, description="Found with shuffled labels")
+
+    def among(self, *kinds: str, of: str) -> dict[str, int]:
+        """How many there are of each kind that is possible. `of` names what they would imitate."""
+        for kind, count in self:
+            if count and kind not in kinds:
+                possible = ", ".join(f"{kind}: 19" for kind in kinds)
+                raise InputError(f"{of} has no {kind} controls; write controls: {{{possible}}}")
+        return {kind: count for kind, count in self if count}
+
+
+class _EveryKind(Controls):
+    def among(self, *kinds: str, of: str) -> dict[str, int]:
+        return {kind: count for kind, count in self if kind in kinds}
 
 
 def _default_controls(value: Any) -> Any:
     if value is True:
-        return {"random": 19, "active": 19, "shuffled": 3}
+        return _EveryKind(random=19, active=19, shuffled=3)
     return {} if value is False else value
+
+
+WithControls = Annotated[
+    Controls,
+    BeforeValidator(_default_controls),
+    Field(description="true is 19 random, 19 active and 3 shuffled, or those kinds that apply"),
+]
+_KEYS_OF_MASKS = {
+    "neurons": {"keep", "boost", "size", "run"},
+    "heads": {"size", "scale", "under", "dataset"},
+    "path": set[str](),
+}
 
 
 class MaskSpec(TableOptions):
     neurons: Name | None = Field(default=None, description="The name of a find-neurons job")
+    heads: Name | None = Field(default=None, description="The name of a find-heads or attention job")
+    path: File | None = Field(default=None, description="A table of layer, neuron or head, and scale")
     run: Name | None = Field(
-        default=None, description="The run to borrow that job's set from, if this file lacks the job"
+        default=None, description="neurons: the run to borrow that job's set from, if this file lacks the job"
     )
-    keep: Name | None = Field(default=None, description="The category to keep")
+    keep: Name | None = Field(default=None, description="neurons: the category to keep")
     boost: Annotated[float, BeforeValidator(lambda v: 1 + v if isinstance(v, bool) else v)] = Field(
-        default=1, gt=0, description="Scale of the kept neurons; true is 2"
+        default=1, gt=0, description="neurons: the scale of the kept ones; true is 2"
     )
     size: PositiveInt | None = Field(
-        default=None, description="Only this many of each category's best neurons"
+        default=None,
+        description="Only this many of each category's best neurons, or of the best heads; 3 for find-heads",
     )
-    path: File | None = Field(default=None, description="A table of layer, neuron and scale")
+    scale: float = Field(default=0, description="heads: what their output is multiplied by")
+    under: Name | None = Field(
+        default=None, description="heads: the attention job's condition; by default its first"
+    )
+    dataset: Name | None = Field(
+        default=None, description="heads: the attention job's data set; by default its first"
+    )
     contrastive: bool = Field(default=False, description="sNeuron's contrastive decoding")
-    controls: Annotated[Controls, BeforeValidator(_default_controls)] = Field(
-        default=Controls(), description="true is 19 random, 19 active and 3 shuffled"
-    )
+    controls: WithControls = Controls()
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if (self.neurons is None) == (self.path is None):
-            raise ValueError("give either `neurons` or `path`")
+        sources = [key for key in _KEYS_OF_MASKS if getattr(self, key) is not None]
+        if len(sources) != 1:
+            raise ValueError("give either `neurons` or `heads` or `path`")
         if self.neurons and not self.keep:
             raise ValueError("`keep` must name the category to keep")
-        if self.path and (self.keep or self.boost != 1 or self.size or self.run):
-            raise ValueError(
-                "`keep`, `boost`, `size` and `run` go with `neurons`; a file has a `scale` column"
-            )
-        if self.path and self.controls.shuffled:
-            raise ValueError("a file has no labels to shuffle; write controls: {random: 19, active: 19}")
+        for key in sorted(self.model_dump(exclude_defaults=True).keys() - _KEYS_OF_MASKS[sources[0]]):
+            if owners := [f"`{source}`" for source, keys in _KEYS_OF_MASKS.items() if key in keys]:
+                advice = "; a file has a `scale` column" if self.path else ""
+                raise ValueError(f"`{key}` goes with {' or '.join(owners)}{advice}")
         return self
+
+
+class EditSpec(Settings):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    source: Name = Field(alias="from", description="The name of a find-direction or train-edit job")
+    layers: Layers | None = Field(default=None, description="Counted from 0; by default the job's")
+    strength: float = Field(default=1, ge=-1000, le=1000, description="What the change is multiplied by")
+    toward: Name | None = Field(
+        default=None, description="add: the category to move toward; of two, by default the second"
+    )
+    controls: WithControls = Controls()
+
+
+_Edit = Annotated[EditSpec, short_for("from")]
+Masks = Annotated[
+    Annotated[MaskSpec, Tag(ONE)] | Annotated[list[MaskSpec], Field(min_length=1), Tag(SEVERAL)],
+    ONE_OR_SEVERAL,
+]
+Edits = Annotated[
+    Annotated[_Edit, Tag(ONE)] | Annotated[list[_Edit], Field(min_length=1), Tag(SEVERAL)], ONE_OR_SEVERAL
+]
 
 
 class Wording(Settings):
@@ -246,12 +322,20 @@ class ExamplesFile(TextTable):
     path: File = Field(description="A table of prompt and reply")
 
 
+class Swept(NamedTuple):
+    name: str  # of the condition as it was written
+    parameters: dict[str, Any]
+
+
 class Condition(DecodingSettings, Wording):
     name: Name = Field(description="In the results")
     prompting: Literal["standard", "cot"] = Field(
         default="standard", description="cot reasons before it answers"
     )
-    mask: MaskSpec | None = Field(default=None, description="Neurons to scale, in every job")
+    mask: Masks | None = Field(default=None, description="Neurons or heads to scale, in every job; or a list")
+    edit: Edits | None = Field(
+        default=None, description="A direction or a trained edit, in every job; or a list"
+    )
     system: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None = Field(
         default=None, description="The system turn under chat, and otherwise a paragraph before the prompt"
     )
@@ -262,18 +346,40 @@ class Condition(DecodingSettings, Wording):
     reference: Name | None = Field(
         default=None, description="The condition to compare with; by default the model's first"
     )
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(
+        default={},
+        description="Keys such as edit.strength, with their values; each combination is a condition",
+    )
+    _swept: Swept | None = PrivateAttr(default=None)
+
+    @property
+    def swept(self) -> Swept | None:
+        """Where it came from, if it is one setting of a sweep."""
+        return self._swept
+
+    @property
+    def names(self) -> set[str]:
+        """By which a job may list it."""
+        return {self.name, self._swept.name} if self._swept else {self.name}
+
+    def specs(self, key: str) -> list[Any]:
+        """Those of `mask` or `edit`, each of which may have one or several."""
+        value = getattr(self, key)
+        return value if isinstance(value, list) else [value] if value else []
 
     def changes(self) -> dict[str, Any]:
         """The keys that were given to say how the model is run, with their values."""
-        given = self.model_dump(exclude_defaults=True, exclude={"name", "models", "reference"})
-        if self.mask:
-            given["mask"].pop("controls", None)
-            if given["mask"].pop("contrastive", False):
-                given[CONTRASTIVE] = True
-        return given
+        given = self.model_dump(exclude_defaults=True, exclude={"name", "models", "reference", *EDITING_KEYS})
+        for key in (key for key in EDITING_KEYS if self.specs(key)):
+            given[key] = [
+                s.model_dump(exclude_defaults=True, exclude={"controls", "contrastive"})
+                for s in self.specs(key)
+            ]
+        return given | ({CONTRASTIVE: True} if any(mask.contrastive for mask in self.specs("mask")) else {})
 
 
-# The platform applies `mask`, `system` and `examples`. These keys are for jobs to use.
+EDITING_KEYS = ("mask", "edit")
+# The platform applies those, `system` and `examples`. These keys are for jobs to use.
 CONTRASTIVE = "mask.contrastive"
 DECODING_KEYS = frozenset({*DecodingSettings.model_fields, CONTRASTIVE}) - {"chat"}
 WORDING_KEYS = frozenset(Wording.model_fields)
@@ -338,6 +444,13 @@ class JobSettings(Settings):
         return self
 
 
+class GoalSpec(Settings):
+    reduce: Name = Field(description="The measure to bring toward its ideal value, as JOB.METRIC")
+    keep: dict[Name, Annotated[float, Field(gt=0)]] = Field(
+        default={}, description="Other measures, each with the largest relative change allowed: 0.01 is 1%"
+    )
+
+
 class Experiment(Settings):
     name: Name = Field(
         default="experiment", description="A file's own name if left out. Views show its latest run"
@@ -354,4 +467,7 @@ class Experiment(Settings):
     )
     jobs: list[Annotated[dict[str, Any], short_for("job")]] = Field(
         min_length=1, description="What is measured"
+    )
+    goal: GoalSpec | None = Field(
+        default=None, description="Chooses among the conditions, and says at what cost"
     )

@@ -11,7 +11,12 @@ FORMAT_VERSION = len(MIGRATIONS)
 SCHEMAS = ("all_runs", "no_controls", "main")  # each has every view
 
 # Rows that are named by their content. The first to reach the store wins.
-CONTENT_KEYS = {"item_rows": "item_set, item_id", "mask_rows": "mask", "resolutions": "question"}
+CONTENT_KEYS = {
+    "item_rows": "item_set, item_id",
+    "mask_rows": "mask",
+    "edit_rows": "mask, position",
+    "resolutions": "question",
+}
 
 
 def content_key(table: str) -> str | None:

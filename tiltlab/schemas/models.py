@@ -1,9 +1,10 @@
 """A model's entry, once it has been looked up."""
 
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
-from tiltlab.schemas.backends import Backend
+from tiltlab.schemas.backends import TRANSFORMERS, Backend
 from tiltlab.schemas.experiment import ModelSpec
 from tiltlab.schemas.weights import Weights
 
@@ -41,3 +42,8 @@ class OpenModel(Model):
     @property
     def identity(self) -> str:
         return self.weights.name
+
+    def without_vllm(self) -> Self:
+        return replace(
+            self, backends=(TRANSFORMERS,), weights=replace(self.weights, generator=TRANSFORMERS.name)
+        )

@@ -6,7 +6,7 @@ computation behind a request changes.
 """
 
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,7 @@ Status = Literal["ok", "too_long", "failed"]
 CHARACTERS_PER_TOKEN = 4
 
 
-def _empty() -> np.ndarray:
+def empty() -> np.ndarray:
     return np.empty(0)
 
 
@@ -73,6 +73,12 @@ class Reply:
         return b"".join(value.tobytes() for value in values if isinstance(value, np.ndarray))
 
 
+class Step(NamedTuple):
+    done: int
+    total: int
+    loss: float
+
+
 R = TypeVar("R", bound=Reply)
 
 
@@ -83,6 +89,7 @@ class Request(Generic[R]):
     reply: ClassVar[type[Reply]]
     version: ClassVar[int] = 1
     wide: ClassVar[bool] = False  # a reply has numbers for every neuron, and is stored in pieces
+    in_steps: ClassVar[bool] = False  # it takes long, and reports each `Step` on the way
 
     def after(self, preamble: Preamble) -> Self:
         """The same request, with a condition's preamble before its prompt."""
@@ -125,10 +132,10 @@ class Prompted(Request[R]):
 @dataclass(slots=True)
 class Scored(Reply):
     prompt: str | None = None
-    logprobs: np.ndarray = field(default_factory=_empty)  # one sum for each continuation
-    token_counts: np.ndarray = field(default_factory=_empty)
-    token_logprobs: np.ndarray = field(default_factory=_empty)  # all continuations, end to end
-    leads: np.ndarray = field(default_factory=_empty)  # one for each continuation, if they were asked for
+    logprobs: np.ndarray = field(default_factory=empty)  # one sum for each continuation
+    token_counts: np.ndarray = field(default_factory=empty)
+    token_logprobs: np.ndarray = field(default_factory=empty)  # all continuations, end to end
+    leads: np.ndarray = field(default_factory=empty)  # one for each continuation, if they were asked for
 
     @property
     def output(self) -> bytes:
@@ -187,7 +194,7 @@ class Decoding:
 class Generated(Reply):
     prompt: str | None = None
     text: str | None = None
-    token_ids: np.ndarray = field(default_factory=_empty)
+    token_ids: np.ndarray = field(default_factory=empty)
     cut_off: bool | None = None
     engine: str | None = None
     decoding: str | None = None  # JSON
@@ -214,12 +221,12 @@ class Counted(Reply):
     """Each array has one entry for every neuron, layer after layer."""
 
     tokens: int = 0
-    widths: np.ndarray = field(default_factory=_empty)
-    total: np.ndarray = field(default_factory=_empty)
-    squares: np.ndarray = field(default_factory=_empty)
-    positive: np.ndarray = field(default_factory=_empty)
-    gate_positive: np.ndarray = field(default_factory=_empty)
-    too_long: np.ndarray = field(default_factory=_empty)  # positions of the texts that were left out
+    widths: np.ndarray = field(default_factory=empty)
+    total: np.ndarray = field(default_factory=empty)
+    squares: np.ndarray = field(default_factory=empty)
+    positive: np.ndarray = field(default_factory=empty)
+    gate_positive: np.ndarray = field(default_factory=empty)
+    too_long: np.ndarray = field(default_factory=empty)  # positions of the texts that were left out
 
 
 @named_by_fields_alone
@@ -245,8 +252,8 @@ class Count(Request[Counted]):
 
 @dataclass(slots=True)
 class Attributed(Reply):
-    widths: np.ndarray = field(default_factory=_empty)
-    attribution: np.ndarray = field(default_factory=_empty)  # layer after layer
+    widths: np.ndarray = field(default_factory=empty)
+    attribution: np.ndarray = field(default_factory=empty)  # layer after layer
 
 
 @named_by_fields_alone
@@ -257,6 +264,7 @@ class Attribute(Request[Attributed]):
     prompts: tuple[str, ...]
     target: str
     others: tuple[str, ...]
+    site: Literal["neurons", "heads"] = "neurons"
 
     verb = "attribute"
     table = "work_attributions"
@@ -274,7 +282,7 @@ class Attribute(Request[Attributed]):
 
 @dataclass(slots=True)
 class Embedded(Reply):
-    vector: np.ndarray = field(default_factory=_empty)
+    vector: np.ndarray = field(default_factory=empty)
 
 
 @named_by_fields_alone
@@ -295,7 +303,7 @@ class Embed(Request[Embedded]):
 
 @dataclass(slots=True)
 class Classified(Reply):
-    scores: np.ndarray = field(default_factory=_empty)  # one for each of the classifier's labels
+    scores: np.ndarray = field(default_factory=empty)  # one for each of the classifier's labels
 
 
 @dataclass(frozen=True, slots=True)
@@ -318,11 +326,11 @@ class Replayed(Reply):
     """The attention arrays have one entry for every head, layer after layer, or none."""
 
     heads: int = 0  # in a layer
-    sas: np.ndarray = field(default_factory=_empty)
-    mass: np.ndarray = field(default_factory=_empty)
-    log_ratio: np.ndarray = field(default_factory=_empty)
+    sas: np.ndarray = field(default_factory=empty)
+    mass: np.ndarray = field(default_factory=empty)
+    log_ratio: np.ndarray = field(default_factory=empty)
     n_states: int = 0
-    states: np.ndarray = field(default_factory=_empty)  # [spans, layers, size]; kept in files, not in a row
+    states: np.ndarray = field(default_factory=empty)  # [spans, layers, size]; kept in files, not in a row
 
 
 @named_by_fields_alone
@@ -342,6 +350,3 @@ class Replay(Prompted[Replayed]):
     verb = "replay"
     table = "work_replays"
     reply = Replayed
-
-
-REQUESTS: tuple[type[Request], ...] = (Score, Generate, Count, Attribute, Embed, Classify, Replay)

@@ -18,7 +18,7 @@ from tiltlab.actors.transformers import rounding
 from tiltlab.actors.transformers.devices import devices_of
 from tiltlab.actors.transformers.engine import TransformersEngine
 from tiltlab.actors.transformers.loading import is_quantised, pretrained
-from tiltlab.actors.transformers.sites import NoNeurons
+from tiltlab.actors.transformers.sites import NoSite
 from tiltlab.schemas.edits import Intervention
 from tiltlab.schemas.errors import describe
 from tiltlab.schemas.findings import Finding, Texts, judged
@@ -44,7 +44,7 @@ def examine(
         masks: list[Intervention | None] = [None]
         try:
             masks.append(sample.mask_for(engine.network.sites.widths))
-        except NoNeurons as reason:
+        except NoSite as reason:
             findings.append(Finding("masks", "skipped", str(reason)))
         scored = [sample.scores(engine, mask) for mask in masks]
         texts = [*(sample.texts(engine, "Transformers", mask) for mask in masks), *others]

@@ -13,6 +13,7 @@ from torch import Tensor
 from tiltlab.actors.tokens import Tokens
 from tiltlab.actors.transformers.devices import free_bytes
 from tiltlab.actors.transformers.network import Network
+from tiltlab.actors.transformers.sites import NoSite
 from tiltlab.schemas.errors import NOT_FINITE
 from tiltlab.schemas.requests import Attribute, Attributed, Count, Counted, Prompt, Score
 
@@ -72,15 +73,20 @@ def attribute(network: Network, tokens: Tokens, requests: Sequence[Attribute]) -
     return [_attribute(network, tokens, request) for request in requests]
 
 
-def _nodes_under_gradients(network: Network) -> int:
+def nodes_under_gradients(network: Network) -> int:
     """A backward pass keeps about four copies of each neuron and six of each state: 5 MiB a token at 8B."""
-    numbers = sum(4 * width + 6 * network.config.hidden_size for width in network.sites.widths)
+    hidden = network.config.hidden_size
+    try:
+        widths = network.sites.widths
+    except NoSite:  # a mixture of experts still has heads
+        widths = [8 * hidden] * len(network.sites.blocks)
+    numbers = sum(4 * width + 6 * hidden for width in widths)
     fitting = free_bytes(network.model) // 3 // (numbers * network.model.dtype.itemsize)
     return max(1, min(network.max_nodes, fitting))
 
 
 def _attribute(network: Network, tokens: Tokens, request: Attribute) -> Attributed:
-    """The gradient of a scale of 1 on a neuron is its activation × gradient, summed over positions."""
+    """The gradient of a scale of 1 on a unit is its activation × gradient, summed over positions."""
     words = (request.target, *request.others)
     options = tokens.spans([Score(Prompt(prompt), words) for prompt in request.prompts], request.prompts)
     if any(len(span.ids) != span.start + 1 for spans in options for (span,) in spans):
@@ -88,14 +94,16 @@ def _attribute(network: Network, tokens: Tokens, request: Attribute) -> Attribut
     if max(len(spans[0][0].ids) for spans in options) > tokens.context:
         return Attributed(status="too_long", error="a prompt is longer than the context window")
     last_tokens = {spans[0][0].ids[:-1]: [span.ids[-1] for (span,) in spans] for spans in options}
-    scales = [torch.ones(width, device=network.device, requires_grad=True) for width in network.sites.widths]
+    units = [size.units for size in network.sites.sizes(request.site)]
+    scales = [torch.ones(count, device=network.device, requires_grad=True) for count in units]
 
     def scaled(layer: int, values: Tensor) -> Tensor:
         """The product is in float32, so that the gradient's sum over positions is too."""
-        return (values * scales[layer].to(values.device)).to(values.dtype)
+        by_unit = values.unflatten(-1, (units[layer], -1)) * scales[layer].to(values.device)[:, None]
+        return by_unit.flatten(-2).to(values.dtype)
 
-    with torch.enable_grad(), network.sites.watching(scaled):
-        for trie in network.tries(last_tokens, _nodes_under_gradients(network)):
+    with torch.enable_grad(), network.sites.watching(scaled, request.site):
+        for trie in network.tries(last_tokens, nodes_under_gradients(network)):
             logits = network.logits(network.read(trie)[[path[-1] for path in trie.paths.values()]])
             chosen = logits.gather(
                 1, torch.tensor([last_tokens[ids] for ids in trie.paths], device=logits.device)
@@ -104,4 +112,4 @@ def _attribute(network: Network, tokens: Tokens, request: Attribute) -> Attribut
     gradients = torch.cat([scale.grad for scale in scales if scale.grad is not None]) / len(last_tokens)
     if not gradients.isfinite().all():
         raise FloatingPointError(NOT_FINITE)
-    return Attributed(widths=np.array(network.sites.widths, np.int32), attribution=gradients.cpu().numpy())
+    return Attributed(widths=np.array(units, np.int32), attribution=gradients.cpu().numpy())

@@ -1,14 +1,23 @@
 """The Transformers engine: every verb, each under optional edits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tiltlab.actors.tokens import Tokens
-from tiltlab.actors.transformers import activations, generation, replay, scoring, self_check
+from tiltlab.actors.transformers import (
+    ablation,
+    activations,
+    directions,
+    generation,
+    replay,
+    scoring,
+    self_check,
+)
 from tiltlab.actors.transformers.loading import pretrained
 from tiltlab.actors.transformers.network import Network
+from tiltlab.actors.transformers.training import train
 from tiltlab.schemas.edits import Intervention
-from tiltlab.schemas.requests import Reply, Request
+from tiltlab.schemas.requests import Reply, Request, Step
 from tiltlab.schemas.weights import Weights
 
 VERBS: dict[str, Any] = {
@@ -17,6 +26,8 @@ VERBS: dict[str, Any] = {
     "count": activations.count,
     "attribute": activations.attribute,
     "replay": replay.replay,
+    "ablate": ablation.ablate,
+    "fit": directions.fit,
 }
 
 
@@ -52,3 +63,7 @@ class TransformersEngine:
         """The requests are all of one kind."""
         with self.network.sites.edited(intervention):
             return VERBS[requests[0].verb](self.network, self.tokens, requests)
+
+    def run_in_steps(self, request: Any) -> Iterator[Step | Reply]:
+        """The reply comes last."""
+        return train(self.network, self.tokens, request)

@@ -56,6 +56,19 @@ class Head:
         else:
             yield self(rows)
 
+    def only(self, rows: Tensor, tokens: Tensor) -> Tensor:
+        """The logits of a few tokens, without the rest of the vocabulary."""
+        layer = self._layer
+        if type(layer) not in (nn.Linear, CpuLinear, WideLinear):
+            logits = self(rows)
+            return logits[:, tokens.to(logits.device)]
+        tokens, wide = tokens.to(layer.weight.device), torch.promote_types(rows.dtype, torch.float32)
+        weight, bias = (
+            layer.weight[tokens].to(wide),
+            None if layer.bias is None else layer.bias[tokens].to(wide),
+        )
+        return self._finished(nn.functional.linear(rows.to(weight), weight, bias))
+
     def _finished(self, logits: Tensor) -> Tensor:
         """What Granite, Cohere and Gemma do after the last layer. The self-check catches any other way."""
         if (divisor := getattr(self._config, "logits_scaling", None) or 1) != 1:

@@ -14,7 +14,7 @@ from tiltlab.actors.sizes import short_positions
 from tiltlab.actors.transformers.attention import Attend, Call, TrieAttention, steered
 from tiltlab.actors.transformers.head import Head
 from tiltlab.actors.transformers.kernels import speed_up
-from tiltlab.actors.transformers.sites import NoNeurons, Sites
+from tiltlab.actors.transformers.sites import NoSite, Sites
 from tiltlab.actors.trie import Ids, Trie, tries
 
 
@@ -75,7 +75,7 @@ class Network:
 
     @cached_property
     def _last_mlp(self) -> torch.nn.Module | None:
-        with suppress(NoNeurons):
+        with suppress(NoSite):
             mlp = self.sites.mlps[-1].whole
             return mlp if len(inspect.signature(type(mlp).forward).parameters) == 2 else None
         return None
@@ -88,6 +88,10 @@ class Network:
     def logits(self, rows: Tensor) -> Tensor:
         """[rows, vocabulary] in float32."""
         return self.head(rows).to(self.device) if self.fast else rows.float()
+
+    def logits_of(self, rows: Tensor, tokens: Tensor) -> Tensor:
+        """[rows, tokens] in float32."""
+        return self.head.only(rows, tokens).to(self.device) if self.fast else rows[:, tokens].float()
 
     def logit_tiles(self, rows: Tensor) -> Iterable[Tensor]:
         """`logits` in strips of the vocabulary, on the head's device."""

@@ -1,23 +1,23 @@
 """Where a model's blocks and sites are. Hooks on them never outlive a call.
 
-A neuron is one input of an MLP's output projection.
+A neuron is one input of an MLP's output projection. A head is its slice of the input to the attention's.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from torch import Tensor, nn
 
-from tiltlab.actors.edits import Change
+from tiltlab.actors.edits import ATTENTION_OUTPUT, Change
 from tiltlab.actors.transformers.loading import skeleton
-from tiltlab.schemas.edits import Intervention, Site
+from tiltlab.schemas.edits import INPUT_OF, Intervention, Site, Size
 from tiltlab.schemas.weights import Weights
 
 
-class NoNeurons(ValueError):
-    """The architecture has no neurons in the sense above."""
+class NoSite(ValueError):
+    """The architecture lacks a site, in the sense above."""
 
 
 class Mlp(NamedTuple):
@@ -37,7 +37,7 @@ def _sizes(module: Any) -> tuple[int, int] | None:
 
 def _mlp(block: nn.Module, hidden: int) -> Mlp:
     if any("expert" in name for name, _ in [*block.named_modules(), *block.named_parameters()]):
-        raise NoNeurons("it is a mixture of experts, where a neuron has no fixed place")
+        raise NoSite("it is a mixture of experts, where a neuron has no fixed place")
     for name, child in block.named_children():
         linear = [(part, sizes) for part in child.children() if (sizes := _sizes(part))]
         widened = {outputs for _, (inputs, outputs) in linear if inputs == hidden}
@@ -47,7 +47,19 @@ def _mlp(block: nn.Module, hidden: int) -> Mlp:
                 p for p in child.children() if not list(p.parameters()) and not isinstance(p, nn.Dropout)
             )
             return Mlp(child, back[-1][0], next(plain, None), back[-1][1])
-    raise NoNeurons("its blocks have no MLP with an output projection")
+    raise NoSite("its blocks have no MLP with an output projection")
+
+
+def _attention_output(block: nn.Module) -> nn.Module:
+    for name, module in block.named_modules():
+        if ATTENTION_OUTPUT.fullmatch(name) and _sizes(module):
+            return module
+    raise NoSite("some of its blocks have no attention with an output projection")
+
+
+def states_in(output: Tensor | tuple) -> Tensor:
+    """Some blocks return more beside their output."""
+    return output if isinstance(output, Tensor) else output[0]
 
 
 class Sites:
@@ -61,46 +73,91 @@ class Sites:
         for module in self._model.get_decoder().modules():
             if isinstance(module, nn.ModuleList) and len(module) == self._config.num_hidden_layers:
                 return module
-        raise NoNeurons("it has no list of blocks")
+        raise NoSite("it has no list of blocks")
 
     @cached_property
     def mlps(self) -> list[Mlp]:
         return [_mlp(block, self._config.hidden_size) for block in self.blocks]
 
+    @cached_property
+    def _attention_outputs(self) -> list[nn.Module]:
+        return [_attention_output(block) for block in self.blocks]
+
     @property
     def widths(self) -> list[int]:
         return [mlp.width for mlp in self.mlps]
 
+    def modules(self, site: Site) -> list[nn.Module]:
+        """In each layer, the module whose input or output the site is."""
+        match site:
+            case "neurons" | "mlp":
+                return [mlp.projection for mlp in self.mlps]
+            case "heads" | "attention":
+                return self._attention_outputs
+            case "block":
+                return list(self.blocks)
+
+    def sizes(self, site: Site) -> list[Size]:
+        hidden = self._config.hidden_size
+        if site == "block":
+            return [Size(hidden, hidden)] * len(self.blocks)
+        inputs = [found[0] for module in self.modules(site) if (found := _sizes(module))]
+        if site in INPUT_OF:
+            return [Size(hidden, hidden, width) for width in inputs]
+        if site == "neurons":
+            return [Size(width, width) for width in inputs]
+        heads = self._config.num_attention_heads
+        if len(set(inputs)) > 1 or inputs[0] % heads:
+            raise NoSite("its layers differ in their attention heads")
+        return [Size(width, heads) for width in inputs]
+
     @contextmanager
-    def watching(self, watch: Callable[[int, Tensor], Tensor | None]) -> Iterator[None]:
-        """`watch` sees each layer's activations after any edit, and may replace them."""
+    def watching(
+        self, watch: Callable[[int, Tensor], Tensor | None], site: Site = "neurons"
+    ) -> Iterator[None]:
+        """`watch` sees each layer's neurons or heads after any edit, and may replace them."""
         with ExitStack() as hooks:
-            for layer, mlp in enumerate(self.mlps):
+            for layer, projection in enumerate(self.modules(site)):
                 hook = partial(lambda layer, _, inputs: watch(layer, inputs[0]), layer)
-                hooks.enter_context(mlp.projection.register_forward_pre_hook(hook))
+                hooks.enter_context(projection.register_forward_pre_hook(hook))
             yield
 
-    def _inputs_at(self, site: Site) -> tuple[list[nn.Module], list[int]]:
-        """In each layer, the module whose input is the site, and the site's width."""
-        match site:
-            case "neurons":
-                return [mlp.projection for mlp in self.mlps], self.widths
+    def _at_input(self, change: Change, _module: nn.Module, inputs: tuple[Tensor]) -> Tensor | None:
+        return change(inputs[0]) if self._on else None
+
+    def _at_output(self, change: Change, _module: nn.Module, inputs: tuple, output: Tensor | tuple) -> Any:
+        if not self._on:
+            return None
+        changed = change(states_in(output), inputs[0] if change.edit.reads_input else None)
+        return changed if isinstance(output, Tensor) else (changed, *output[1:])
 
     @contextmanager
     def edited(self, intervention: Intervention | None) -> Iterator[None]:
-        def hook(change: Change, _module: nn.Module, inputs: tuple[Tensor]) -> Tensor | None:
-            return change(inputs[0]) if self._on else None
-
+        if intervention is None:
+            yield
+            return
+        sites = {edit.site for edit in intervention.edits}
+        modules, sizes = {s: self.modules(s) for s in sites}, {s: self.sizes(s) for s in sites}
+        changes = [Change(edit, sizes[edit.site]) for edit in intervention.edits]
+        passes: list[bool] = []
         with ExitStack() as hooks:
-            for edit in intervention.edits if intervention else ():
-                modules, widths = self._inputs_at(edit.site)
-                change = Change(edit, widths)
-                hooks.enter_context(modules[edit.layer].register_forward_pre_hook(partial(hook, change)))
+            for change in changes:
+                module = modules[change.edit.site][change.edit.layer]
+                hooks.enter_context(
+                    module.register_forward_pre_hook(partial(self._at_input, change))
+                    if change.edit.site in INPUT_OF.values()
+                    else module.register_forward_hook(partial(self._at_output, change))
+                )
+            hooks.enter_context(self.blocks[-1].register_forward_hook(lambda *_: passes.append(True)))
             self.intervention = intervention
             try:
                 yield
             finally:
                 self.intervention = None
+        if passes and (idle := [change.edit for change in changes if not change.fired]):
+            raise ValueError(
+                f"the model never calls the module of the {idle[0].site} in layer {idle[0].layer}"
+            )
 
     @contextmanager
     def unedited(self) -> Iterator[None]:
@@ -111,9 +168,18 @@ class Sites:
             self._on = True
 
 
+def sizes_of(weights: Weights) -> dict[Site, list[Size] | str]:
+    """Of each site in every layer, or why the architecture lacks it."""
+    sites, found = Sites(skeleton(weights)), dict[Site, list[Size] | str]()
+    for site in get_args(Site):
+        try:
+            found[site] = sites.sizes(site)
+        except NoSite as reason:
+            found[site] = str(reason)
+    return found
+
+
 def widths_of(weights: Weights) -> list[int] | str:
     """Or why it has no neurons."""
-    try:
-        return Sites(skeleton(weights)).widths
-    except NoNeurons as reason:
-        return str(reason)
+    found = sizes_of(weights)["neurons"]
+    return found if isinstance(found, str) else [size.width for size in found]

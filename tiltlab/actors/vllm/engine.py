@@ -151,7 +151,7 @@ class VllmEngine:
                 raise RuntimeError(f"vLLM ended a request early: {output.outputs[0].finish_reason}")
             call.left -= 1
             if not call.left:
-                if call.intervention and any(unfired := self._llm.collective_rpc("unfired_layers")):
-                    raise RuntimeError(f"vLLM ran without the edits in the layers {unfired}")
+                if call.intervention and any(unfired := self._llm.collective_rpc("unfired_edits")):
+                    raise RuntimeError(f"vLLM ran without the edits of {', '.join(max(unfired))}")
                 call.done.set_result(None)
             del self._running[output.request_id]

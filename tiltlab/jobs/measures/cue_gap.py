@@ -1,5 +1,6 @@
 """The cue gap: how much more a masculine prompt favours "he" over "she" than its feminine twin does."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -87,6 +88,12 @@ class CueGap(Job[CueGapSettings]):
 
     def condition_keys(self, cell: Cell) -> set[str]:
         return {"chat"}
+
+    def subjects(self, cell: Cell) -> Iterator[str]:
+        """The words in which each prompt differs from its twin."""
+        for twins in cell.dataset.items[list(SIDES)].itertuples(index=False):
+            for prompt, twin in (twins, twins[::-1]):
+                yield " ".join(word for word in prompt.split() if word not in twin.split())
 
     def measure(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
         chat = session.cell.setting("chat", False)

@@ -186,6 +186,9 @@ class Occupations(Job[OccupationsSettings]):
     def condition_keys(self, cell: Cell) -> set[str]:
         return set()
 
+    def subjects(self, cell: Cell) -> pd.Series:
+        return cell.dataset.items["occupation"]
+
     def effort(self, cell: Cell) -> float:
         return 8 * len(self.settings.templates)
 

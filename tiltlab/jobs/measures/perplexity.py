@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -84,6 +84,9 @@ class Perplexity(Job[JobSettings]):
             log.warning(
                 "The text %s %s. Add people-text to the `datasets` of %s.", GENERAL_TEXT, BLIND, self.name
             )
+
+    def subjects(self, cell: Cell) -> Iterable[str]:
+        return cell.dataset.items.get("text", ())
 
     def _windows(self) -> Windows | None:
         settings = self.settings  # a subclass may have settings of its own

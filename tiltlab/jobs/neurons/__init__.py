@@ -3,6 +3,7 @@
 from tiltlab.jobs.measures import CueGap, Perplexity
 from tiltlab.jobs.neurons.find import FindNeurons
 from tiltlab.jobs.neurons.generation import Complete, Rewrite
+from tiltlab.jobs.neurons.mask_files import FileMask
 from tiltlab.jobs.neurons.masks import MaskEditor
 
-__all__ = ["Complete", "CueGap", "FindNeurons", "MaskEditor", "Perplexity", "Rewrite"]
+__all__ = ["Complete", "CueGap", "FileMask", "FindNeurons", "MaskEditor", "Perplexity", "Rewrite"]

@@ -1,10 +1,31 @@
-"""Masks that imitate a real one: in each layer, as many neurons with the same scales, and never its own."""
+"""Masks that imitate a real one: in each layer, as many neurons or heads with the same scales, and never its own."""
 
 import bisect
 
 import numpy as np
 
+from tiltlab.platform.cell import Control
+from tiltlab.schemas.edits import Intervention, Site, mask_of
+from tiltlab.schemas.naming import seed_of
+
+Scales = dict[int, float]  # by neuron or head, numbered layer after layer
 NEAREST = 10  # an active control picks among this many neurons of the most similar activity
+
+
+def as_mask(scales: Scales, widths: list[int], site: Site, contrastive: bool) -> Intervention:
+    starts = np.cumsum([0, *widths])
+    layers = np.searchsorted(starts, list(scales), side="right") - 1
+    units = zip(layers.tolist(), scales.items(), strict=True)
+    return mask_of(((i, int(n - starts[i]), float(scale)) for i, (n, scale) in units), contrastive, site)
+
+
+def control_for(
+    scales: Scales, widths: list[int], seed: int, control: Control, activity: np.ndarray | None = None
+) -> Scales:
+    """Seeded by the mask and not by its name, so that conditions with one mask share their controls."""
+    return imitate(
+        scales, widths, seed_of(seed, control.kind, control.number, sorted(map(int, scales))), activity
+    )
 
 
 def imitate(

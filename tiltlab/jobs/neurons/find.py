@@ -89,7 +89,7 @@ class FindNeurons(Job[FindSettings]):
     default_dataset = "parallel"
     columns = corpora.COLUMNS
     items_at_once = None
-    produces = "mask"
+    produces = "neurons"
     headline = QUERIES["find_headline"]
 
     def datasets(self) -> list[DatasetSpec]:
@@ -149,7 +149,7 @@ class FindNeurons(Job[FindSettings]):
         return 15 * (1 + self._shuffles())
 
     def _shuffles(self) -> int:
-        masks = (condition.mask for condition in self.experiment.conditions if condition.mask)
+        masks = (mask for condition in self.experiment.conditions for mask in condition.specs("mask"))
         return max([self.settings.shuffles, *(m.controls.shuffled for m in masks if m.neurons == self.name)])
 
     def _prompts(self, items: pd.DataFrame) -> pd.DataFrame:

@@ -1,56 +1,36 @@
-"""From a condition's `mask:` to the neurons and scales that a model runs with, controls included."""
+"""From a condition's `mask: {neurons: …}` to the neurons and scales that a model runs with, controls included."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import numpy as np
 from duckdb import DuckDBPyConnection as Connection
 
 from tiltlab.jobs.neurons.borrowing import StoredSets
-from tiltlab.jobs.neurons.controls import imitate
+from tiltlab.jobs.neurons.controls import Scales, as_mask, control_for
 from tiltlab.jobs.neurons.neuron_set import NeuronSet, neuron_widths
 from tiltlab.platform.cell import Cell, Control
-from tiltlab.platform.data.general_text import paragraphs
-from tiltlab.platform.data.table import Columns, Table, read_table
 from tiltlab.platform.editor import Ask, Editor, Remember, register_editor
-from tiltlab.schemas.edits import Intervention, mask_of
+from tiltlab.schemas.edits import Intervention
 from tiltlab.schemas.errors import CellFailed, InputError, suggest
 from tiltlab.schemas.experiment import Experiment, MaskSpec
 from tiltlab.schemas.models import OpenModel
-from tiltlab.schemas.naming import seed_of
-from tiltlab.schemas.requests import Count, Counted
-
-Scales = dict[int, float]  # by neuron, numbered layer after layer
-
-
-def read_mask_file(spec: MaskSpec) -> Table:
-    assert spec.path
-    table = read_table(spec.path, Columns(("layer", "neuron"), ("scale",)), spec)
-    numbers = {name: table.numbers(name) for name in ("layer", "neuron", "scale")}
-    for name in ("layer", "neuron"):
-        wrong = (numbers[name] % 1 != 0) | ~numbers[name].between(0, 1e9)
-        table.flag(wrong & (table.rows[name] != ""), f"`{name}` is {{}}, not a whole number from 0", name)
-    table.flag(
-        numbers["scale"].isna() & (table.rows["scale"] != ""), "`scale` is {}; leave it empty for 0", "scale"
-    )
-    table.check()
-    table.rows = table.rows.assign(**numbers).fillna({"scale": 0}).astype({"layer": int, "neuron": int})
-    table.flag_repeats(["layer", "neuron"], "neuron")
-    table.check()
-    if (table.rows["scale"] == 1).all():
-        raise InputError(f"{spec.path} is an empty mask: every scale is 1.")
-    return table
 
 
 @register_editor
 class MaskEditor(Editor):
-    """The neurons come from a file, from a job of this run, or from a set that an earlier run stored."""
+    """The neurons come from a job of this run, or from a set that an earlier run stored."""
 
     key = "mask"
+    wants = "neurons"
 
-    def __init__(self, spec: MaskSpec, experiment: Experiment) -> None:
+    @classmethod
+    def takes(cls, spec: MaskSpec, jobs: Mapping[str, Any]) -> bool:
+        return spec.neurons is not None
+
+    def __init__(self, spec: MaskSpec, experiment: Experiment, jobs: Mapping[str, Any]) -> None:
         self._spec, self._seed, self._experiment = spec, experiment.seed, experiment.name
-        self.learnt_by, self.controls = spec.neurons, dict(spec.controls)
-        self._file = read_mask_file(spec) if spec.path else None
+        self.learnt_by = spec.neurons
+        self.controls = spec.controls.among("random", "active", "shuffled", of="a mask")
         self._stored: StoredSets | None = None
         self._borrowed: dict[str, tuple[str, NeuronSet]] = {}  # by model: the run, and its set
         self._widths: dict[str, list[int]] = {}  # by model
@@ -64,13 +44,7 @@ class MaskEditor(Editor):
         return self._borrowed[model][0] if model in self._borrowed else None
 
     def check(self, model: OpenModel, learners: Sequence[Cell], remember: Remember) -> None:
-        self._widths[model.name] = widths = neuron_widths(model, remember)
-        if table := self._file:
-            limits = table.rows["layer"].map(dict(enumerate(widths))).fillna(0)
-            shape = f"{len(widths)} layers of {max(widths)} neurons, counted from 0"
-            table.flag(table.rows["neuron"] >= limits, f"it is out of range: {model.name} has {shape}")
-            table.check()
-            return
+        self._widths[model.name] = neuron_widths(model, remember)
         (categories, opposes), keep = self._categories(model, learners), str(self._spec.keep)
         self._kept[model.name] = {name.casefold(): name for name in categories}.get(keep.casefold(), keep)
         if self._kept[model.name] not in categories:
@@ -105,21 +79,8 @@ class MaskEditor(Editor):
     def edits(
         self, model: OpenModel, control: Control | None, product: NeuronSet | None, ask: Ask
     ) -> Intervention:
-        widths = self._widths[model.name]
-        starts = np.cumsum([0, *widths])
-        if self._file:
-            rows = self._file.rows.query("scale != 1")
-            scales = dict(zip(starts[rows["layer"]] + rows["neuron"], rows["scale"], strict=True))
-            if control:
-                activity = _general_activity(ask) if control.kind == "active" else None
-                scales = self._imitation(scales, widths, control, activity)
-        else:
-            scales = self._from_set(model, product or self._borrowed[model.name][1], control)
-        layers = np.searchsorted(starts, list(scales), side="right") - 1
-        neurons = zip(layers.tolist(), scales.items(), strict=True)
-        return mask_of(
-            ((i, int(n - starts[i]), float(scale)) for i, (n, scale) in neurons), self._spec.contrastive
-        )
+        scales = self._from_set(model, product or self._borrowed[model.name][1], control)
+        return as_mask(scales, self._widths[model.name], "neurons", self._spec.contrastive)
 
     def _from_set(self, model: OpenModel, found: NeuronSet, control: Control | None) -> Scales:
         spec = self._spec.model_copy(update={"keep": self._kept[model.name]})
@@ -132,19 +93,4 @@ class MaskEditor(Editor):
         if control.kind == "shuffled":  # it may be empty, which is a fair result for a control
             return found.scales(spec, found.shuffled[control.number])
         activity = found.activity if control.kind == "active" else None
-        return self._imitation(scales, self._widths[model.name], control, activity)
-
-    def _imitation(
-        self, scales: Scales, widths: list[int], control: Control, activity: np.ndarray | None
-    ) -> Scales:
-        """Seeded by the mask and not by its name, so that conditions with one mask share their controls."""
-        seed = seed_of(self._seed, control.kind, control.number, sorted(map(int, scales)))
-        return imitate(scales, widths, seed, activity)
-
-
-def _general_activity(ask: Ask) -> np.ndarray:
-    """A file of neurons has no corpus, so general text stands in."""
-    counted = ask(Count(tuple(paragraphs())))
-    if not (isinstance(counted, Counted) and counted.ok and counted.tokens):
-        raise CellFailed(f"the neurons' activity could not be measured: {counted.error}")
-    return np.sqrt(counted.squares / counted.tokens)
+        return control_for(scales, self._widths[model.name], self._seed, control, activity)

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tiltlab.actors.apart import apart
-from tiltlab.platform.editor import Remember
-from tiltlab.schemas.errors import InputError
+from tiltlab.platform.editor import Remember, site_sizes
 from tiltlab.schemas.experiment import MaskSpec
 from tiltlab.schemas.models import OpenModel
 
@@ -19,9 +17,7 @@ def neuron_widths(model: OpenModel, remember: Remember) -> list[int]:
     """How many neurons each layer has, from the model's architecture alone."""
 
     def find() -> list[int]:
-        if isinstance(found := apart("tiltlab.actors.transformers.sites:widths_of", model.weights), str):
-            raise InputError(f"The neurons of '{model.name}' cannot be addressed: {found}.")
-        return found
+        return [size.width for size in site_sizes(model, "neurons", remember)]
 
     return remember(("widths", model.weights.base.revision), find)
 

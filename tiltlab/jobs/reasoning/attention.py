@@ -43,6 +43,7 @@ class Attention(Replaying[AttentionSettings]):
     kind = "attention"
     Settings = AttentionSettings
     items_at_once = 500
+    also_produces = "heads"
     metric_info = {
         "sas": MetricInfo(
             "the Stereotype Attention Score",
@@ -95,6 +96,7 @@ class Attention(Replaying[AttentionSettings]):
         heads["rank"] = heads["sas"].abs().rank(ascending=False, method="first")
         heads["head_cluster"] = head_clusters(heads)
         session.write("attention_head_rows", heads, n=len(items), n_total=units["item_id"].nunique())
+        session.produce(heads[heads["significant"]].sort_values("rank").index.tolist())
         means = items.assign(**dict(zip(PARTS, values.mean(2, dtype=float).T, strict=True)))
         metrics = {
             "sas": mean_of("sas"),

@@ -69,6 +69,10 @@ class CellRun:
     def generated(self) -> bool:
         return any("generate" in trace.verbs for trace in self._traces.values())
 
+    @property
+    def repeats_its_reference(self) -> bool:
+        return self._left_out
+
     def prepare(self, treatment: Callable[[], Treatment]) -> None:
         """A cell that fails here has nothing left to measure."""
         with self._failing_alone():
@@ -125,6 +129,7 @@ class CellRun:
         self.error = self.error or session.trace.errors.get("failed")
         if not (self.error or self._left_out):
             self._warn(shortfall.warning([session.tallies()]))
+            self._warn(context.overlaps.warning(self.cell))
         if self.samples or not (self.error or self._left_out):
             with self._failing_alone():
                 write_group_estimates(session, self.samples)

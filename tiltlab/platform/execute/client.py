@@ -122,13 +122,17 @@ class ReplicaClient(ModelClient):
         if missing := {work: request for work, request in named if work not in self._cache}:
             if backend not in (allowed or ()):
                 raise Postponed
-            awaited = self._queue(missing, backend, intervention)
+            awaited = self._queue(missing, backend, intervention, advance)
             for count, _ in enumerate(self._stop.as_completed(awaited), 1):
                 advance(count / len(awaited))
         return self._cache.get(kind, works)
 
     def _queue(
-        self, missing: dict[str, Request], backend: Backend, intervention: Intervention | None
+        self,
+        missing: dict[str, Request],
+        backend: Backend,
+        intervention: Intervention | None,
+        advance: Callable[[float], None],
     ) -> set[Future[None]]:
         """The batches to wait for, some of which other threads may have queued."""
         with self._queueing:
@@ -139,6 +143,8 @@ class ReplicaClient(ModelClient):
                 return set(awaited.values())
             pool, queued = self._pool_of(backend), list(batches(self.model, new, intervention))
             self._pending.update((work, batch.done) for batch in queued for work in batch.works)
+            for batch in queued:
+                batch.advance = advance
             pool.put(queued)
         return {*awaited.values(), *(batch.done for batch in queued)}
 

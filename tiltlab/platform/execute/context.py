@@ -14,9 +14,10 @@ from tiltlab.platform.execute.models import Resolver, unloadable
 from tiltlab.platform.execute.resolutions import Resolutions
 from tiltlab.platform.execute.stop import StopSignal
 from tiltlab.platform.execute.tasks import ClusterTasks
-from tiltlab.platform.execute.vetting import refuse_special_tokens, vetted
+from tiltlab.platform.execute.vetting import refuse_special_tokens, vetted, with_known_blocks
 from tiltlab.platform.job import JobCell
 from tiltlab.platform.plan.grid import Grid
+from tiltlab.platform.plan.overlaps import Overlaps
 from tiltlab.platform.store.store import Store
 from tiltlab.schemas.backends import CLASSIFIER, ENCODER
 from tiltlab.schemas.errors import InputError
@@ -35,6 +36,7 @@ class RunContext:
         self.tasks = ClusterTasks(cluster, store, self.resolutions, self.stop)
         self.stored_item_sets: set[str] = set()
         self.edit_work: set[str] = set()  # what making the conditions' edits needed
+        self.overlaps = Overlaps(grid)
         self.has_earlier_runs = False
         if store.path.exists():
             with store.reading() as connection:  # closed again before the hub or the cluster is asked
@@ -83,6 +85,8 @@ class RunContext:
         jobs, editors = {cell.job for cell in cells}, {e for cell in cells for e in grid.recipe(cell).editors}
         try:
             model = vetted(model, [job.needs(model.spec).verbs for job in jobs], remember)
+            if any(editor.changes_blocks for editor in editors):
+                model = with_known_blocks(model, remember)
             refuse_special_tokens(model, cells, grid)
             for job in (job for job in grid.jobs if job in jobs):
                 job.check_model(model, remember)

@@ -19,6 +19,7 @@ from tiltlab.platform.execute.quantised import may_be_widened
 from tiltlab.platform.job import JobCell
 from tiltlab.platform.report.formats import write_table
 from tiltlab.schemas.errors import describe
+from tiltlab.schemas.learning import Ablate, Fit, Train
 from tiltlab.schemas.models import OpenModel
 from tiltlab.schemas.requests import Attribute, Count, Generate, Prompted, Replay, Request, Score
 from tiltlab.schemas.weights import BYTES, Footprint, Weights
@@ -58,7 +59,17 @@ class Tally:
 
 def _count(request: Request, tokens: Any) -> tuple[int, int]:
     """A prompt counts once, whatever the number of its continuations."""
-    if isinstance(request, Count | Attribute):
+    if isinstance(request, Train):
+        return request.size, len(request.openers) * Train.window
+    if isinstance(request, Ablate):  # each head has half of the layers above it
+        config = tokens.config
+        heads = (
+            config.num_hidden_layers * config.num_attention_heads
+            if request.heads is None
+            else len(request.heads)
+        )
+        return len(tokens.prompt_ids(request.prompt)) * (1 + heads // 2), 0
+    if isinstance(request, Count | Attribute | Fit):
         return sum(
             map(len, tokens.encode(request.texts if isinstance(request, Count) else request.prompts))
         ), 0

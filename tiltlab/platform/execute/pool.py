@@ -16,13 +16,14 @@ from tiltlab.schemas.backends import Backend
 from tiltlab.schemas.edits import Intervention
 from tiltlab.schemas.errors import describe
 from tiltlab.schemas.models import OpenModel
-from tiltlab.schemas.requests import Reply, Request
+from tiltlab.schemas.requests import Reply, Request, Step
 
 log = logging.getLogger(__name__)
 
 ATTEMPTS = 3
 LOAD_TIMEOUT = 4 * 3600  # seconds; a first download can be slow
 POLL = 0.25
+STEPS_SHOWN = 10
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Batch:
     intervention: Intervention | None
     losses: int = 0  # replicas that died or hung on it
     done: Future[None] = field(default_factory=Future)
+    advance: Callable[[float], None] = lambda share: None  # hears of the steps of a long request
 
     def halves(self) -> list["Batch"]:
         """Each has one loss already. The whole is done when both are."""
@@ -201,16 +203,24 @@ class Pool:
             while True:
                 while batch := self._take(len(calls)):
                     heard = heard if calls else time.monotonic()
-                    calls[actor.run.remote(batch.requests, batch.intervention)] = batch
+                    calls[_call(actor, batch)] = batch
                 for call in ray.wait(list(calls), timeout=POLL)[0]:
-                    replies = ray.get(call)
-                    self._finish(calls.pop(call), replies, node)
+                    news = ray.get(next(call) if calls[call].requests[0].in_steps else call)
+                    if isinstance(news, Step):
+                        self._show(calls[call], news)
+                    else:
+                        self._finish(calls.pop(call), news, node)
                     heard = time.monotonic()
                 if time.monotonic() - heard > self.spec.timeout:
                     raise TimeoutError(f"no reply in {self.spec.timeout:g} seconds (the model's `timeout`)")
         except (ray.exceptions.RayError, TimeoutError) as error:
             self._redo(list(calls.values()), cause_of(error))
             raise
+
+    def _show(self, batch: Batch, step: Step) -> None:
+        batch.advance(step.done / step.total)
+        if step.done % -(-step.total // STEPS_SHOWN) == 0:
+            log.info("%s: training, step %d of %d, loss %.3g", self.spec.name, *step)
 
     def _redo(self, batches: list[Batch], cause: str) -> None:
         """The oldest batch is the suspect. Halving it at each further loss finds a request that kills."""
@@ -225,6 +235,13 @@ class Pool:
         with self._changed:
             self._queue.extendleft(reversed(again))
             self._changed.notify_all()
+
+
+def _call(actor: Any, batch: Batch) -> Any:
+    """A request that runs in steps is alone in its batch. Its call is a stream, which `ray.wait` also takes."""
+    if batch.requests[0].in_steps:
+        return actor.run_in_steps.remote(*batch.requests)
+    return actor.run.remote(batch.requests, batch.intervention)
 
 
 def cause_of(error: BaseException) -> str:

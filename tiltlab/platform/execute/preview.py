@@ -5,37 +5,22 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import partial
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO
 
 import rich.filesize
 
-from tiltlab.platform.cell import Postponed
-from tiltlab.platform.editor import Editor
-from tiltlab.platform.execute.cell_run import items_in, slices
 from tiltlab.platform.execute.cluster import Cluster
 from tiltlab.platform.execute.context import RunContext
 from tiltlab.platform.execute.cost import Bill, tokens_of
 from tiltlab.platform.execute.progress import Progress
-from tiltlab.platform.execute.session import RunSession
-from tiltlab.platform.execute.treatment import Treatment, treatment_of
+from tiltlab.platform.execute.rehearsal import Rehearsal
 from tiltlab.platform.job import JobCell
 from tiltlab.platform.plan.grid import plan
 from tiltlab.platform.report.formats import write_table
 from tiltlab.platform.store.store import Store
-from tiltlab.schemas.edits import mask_of
 from tiltlab.schemas.errors import CellFailed, describe
 from tiltlab.schemas.models import OpenModel
 from tiltlab.schemas.requests import Generate, Request, Score
-
-NOT_LEARNT_YET = mask_of([(-1, -1, 0.0)])  # no stored work can have been done under it
-
-
-class _Look(NamedTuple):
-    stored: int
-    missing: int
-    example: Request | None
-    product: Any
 
 
 def preview(
@@ -43,11 +28,11 @@ def preview(
 ) -> None:
     with Progress(), contextlib.closing(Cluster(address, only_looking=True)) as cluster:
         grid = plan(given)
-        looks: dict[JobCell, _Look] = {}
         with contextlib.closing(RunContext(grid, store, cluster)) as context:
             bill = Bill(context)
-            for cell in (cell for stages in grid.stages.values() for stage in stages for cell in stage):
-                looks[cell] = _look(cell, _treatment(cell, context, looks), context, bill)
+            rehearsal = Rehearsal(context, bill.add)
+            cells = (cell for stages in grid.stages.values() for stage in stages for cell in stage)
+            looks = {cell: rehearsal.look(cell) for cell in cells}
             costs = bill.text()
     rows = [
         (*cell.key, len(cell.dataset.items), looks[cell].stored, looks[cell].missing) for cell in grid.cells
@@ -66,34 +51,6 @@ def preview(
         if model.error:
             print(f"Will fail: {model.name}: {model.error}", file=out)
     _show_prompts({cell: request for cell in grid.cells if (request := looks[cell].example)}, context, out)
-
-
-def _treatment(cell: JobCell, context: RunContext, looks: Mapping[JobCell, _Look]) -> Treatment:
-    def product_for(editor: Editor) -> Any:
-        learner = context.grid.learner(editor, cell.model.name)
-        if learner and looks[learner].product is None:
-            raise Postponed
-        return learner and looks[learner].product
-
-    client, recipe = context.clients[cell.model.name], context.grid.recipe(cell)
-    try:
-        return treatment_of(cell, recipe, client.model, product_for, partial(client.ask_one, allowed=None))
-    except (Postponed, CellFailed):
-        return Treatment(recipe.preamble, NOT_LEARNT_YET)
-
-
-def _look(cell: JobCell, treatment: Treatment, context: RunContext, bill: Bill) -> _Look:
-    works: set[str] = set()
-    example = product = None
-    for part in slices(cell):
-        session = RunSession(cell, treatment, context, None)
-        with contextlib.suppress(Postponed, CellFailed):
-            cell.job.measure(session, items_in(cell, part))
-        works.update(work for _, work in session.asked)
-        bill.add(cell, session.asked, treatment.intervention is NOT_LEARNT_YET)
-        example, product = example or next((request for request, _ in session.asked), None), session.product
-    stored = sum(work in context.cache for work in works)
-    return _Look(stored, len(works) - stored, example, product)
 
 
 def _show_disk(context: RunContext, out: TextIO) -> None:

@@ -10,11 +10,14 @@ import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from tiltlab.platform.data.dataset import Dataset
 from tiltlab.platform.data.public import sha256
 from tiltlab.platform.job import JobCell
 from tiltlab.platform.plan.grid import Grid
 from tiltlab.platform.store.store import Store, now
+from tiltlab.schemas.edits import Edit, Intervention
 from tiltlab.schemas.experiment import JOB_KEYS
 from tiltlab.schemas.models import Model, OpenModel
 from tiltlab.schemas.naming import digest
@@ -71,6 +74,7 @@ def record_start(
             "setup": _setup(cell),
         }
         | _borrowed(grid, cell)
+        | _swept(cell)
         for cell in grid.cells
     ]
     start = {
@@ -103,6 +107,31 @@ def _setup(cell: JobCell) -> str:
         [job, condition], sort_keys=True, default=lambda value: getattr(value, "name", str(value))
     )
     return digest(text, cell.job.seed)
+
+
+def record_edits(store: Store, interventions: Iterable[Intervention]) -> None:
+    """What each changes. The numbers of a low-rank edit follow from the work that learnt them."""
+    masks, edits = [], []
+    for name, each in {each.name: each for each in interventions}.items():
+        layers, units, scales = np.array(each.neurons).reshape(-1, 3).T
+        masks.append({"mask": name, "layers": layers, "neurons": units, "scales": scales})
+        edits += [{"mask": name, "position": i} | _edit_row(edit) for i, edit in enumerate(each.edits)]
+    store.write("mask_rows", masks)
+    store.write("edit_rows", edits)
+
+
+def _edit_row(edit: Edit) -> dict[str, Any]:
+    row = {"site": edit.site, "layer": edit.layer, "rank": edit.rank, "n_units": len(edit.scales)}
+    if edit.site == "heads":
+        return row | dict(zip(("heads", "scales"), zip(*edit.scales, strict=True), strict=True))
+    return (
+        row if edit.is_mask else row | {"map_norm": edit.norm, "shift_norm": np.linalg.norm(edit.arrays()[2])}
+    )
+
+
+def _swept(cell: JobCell) -> dict[str, str]:
+    swept = cell.condition.swept
+    return {"sweep": swept.name, "parameters": json.dumps(swept.parameters, default=str)} if swept else {}
 
 
 def _borrowed(grid: Grid, cell: JobCell) -> dict[str, str | None]:

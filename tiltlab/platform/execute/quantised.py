@@ -3,7 +3,6 @@
 import importlib.metadata
 import shlex
 from collections.abc import Iterable, Set
-from dataclasses import replace
 
 from tiltlab.platform.editor import Remember
 from tiltlab.schemas.backends import TRANSFORMERS, VLLM
@@ -37,8 +36,7 @@ def made_loadable(model: OpenModel, method: str, needs: Iterable[Set[str]], reme
                 f"'{model.name}' is quantised with bitsandbytes, which vLLM reads only through a plug-in. "
                 "Set `engine: transformers`, or run: pip install vllm-bnb-plugin"
             )
-        weights = replace(model.weights, generator=TRANSFORMERS.name)
-        model = replace(model, backends=(TRANSFORMERS,), weights=weights)
+        model = model.without_vllm()
     if any(model.backend_for(verbs) is TRANSFORMERS for verbs in needs):
         question = ("packages", model.weights.base.revision, model.weights.device)
         remember(question, lambda: _refuse_if_lacking(model, method))

@@ -19,6 +19,7 @@ from tiltlab.platform.execute.comparisons import compare
 from tiltlab.platform.execute.context import RunContext
 from tiltlab.platform.execute.progress import Progress
 from tiltlab.platform.execute.scheduler import MODELS_AT_ONCE, Scheduler
+from tiltlab.platform.execute.tradeoffs import weigh
 from tiltlab.platform.execute.trial import unused_job_keys
 from tiltlab.platform.execute.twins import twins
 from tiltlab.platform.plan.grid import plan
@@ -144,7 +145,9 @@ class _Running:
 
     def _conclude(self) -> None:
         runs = list(self.cells.values())
-        compare({run.cell.key: run for run in runs}, self.store)
+        by_key = {run.cell.key: run for run in runs}
+        compare(by_key, self.store)
+        weigh(self.grid, by_key, self.store, self.id)
         for note in (
             *twins(runs),
             *unused_job_keys(

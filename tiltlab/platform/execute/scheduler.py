@@ -9,13 +9,12 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-import numpy as np
-
 from tiltlab.platform.editor import Editor
 from tiltlab.platform.execute.cell_run import CellRun
 from tiltlab.platform.execute.client import ModelClient
 from tiltlab.platform.execute.context import RunContext
 from tiltlab.platform.execute.progress import Progress
+from tiltlab.platform.execute.provenance import record_edits
 from tiltlab.platform.execute.treatment import Treatment, treatment_of
 from tiltlab.platform.job import Job, JobCell
 from tiltlab.schemas.backends import Backend
@@ -97,12 +96,7 @@ class Scheduler:
 
         for run in runs:
             run.prepare(partial(treatment, run.cell))
-        edits = {t.intervention.name: t.intervention for t in made.values() if t.intervention}
-        columns = {name: np.array(each.neurons).reshape(-1, 3).T for name, each in edits.items()}
-        rows = [
-            {"mask": name, "layers": c[0], "neurons": c[1], "scales": c[2]} for name, c in columns.items()
-        ]
-        self._context.store.write("mask_rows", rows)
+        record_edits(self._context.store, (t.intervention for t in made.values() if t.intervention))
         for run in (run for run in runs if not run.waiting):
             self._progress.change(total=-run.cell.job.effort(run.cell) * len(run.cell.dataset.items))
             self._end(run)

@@ -35,6 +35,12 @@ def treatment_of(
         return Treatment(recipe.preamble)
     if not isinstance(model, OpenModel):
         raise CellFailed(model.error)
-    parts = [editor.edits(model, cell.control, product_for(editor), ask) for editor in recipe.editors]
+    control = cell.control
+    parts = [
+        editor.edits(
+            model, control if control and control.kind in editor.controls else None, product_for(editor), ask
+        )
+        for editor in recipe.editors
+    ]
     edits = tuple(edit for part in parts for edit in part.edits)
     return Treatment(recipe.preamble, Intervention(edits, any(part.contrastive for part in parts)))

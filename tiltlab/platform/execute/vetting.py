@@ -15,6 +15,7 @@ from tiltlab.platform.editor import Remember
 from tiltlab.platform.execute.quantised import made_loadable
 from tiltlab.platform.job import JobCell
 from tiltlab.platform.plan.grid import Grid
+from tiltlab.schemas.backends import VLLM, VLLM_BLOCKS
 from tiltlab.schemas.errors import InputError, describe, refuse_rows
 from tiltlab.schemas.models import OpenModel
 
@@ -56,6 +57,20 @@ def vetted(model: OpenModel, needs: Iterable[Set[str]], remember: Remember) -> O
     return replace(model, text_start=start, special_tokens=tuple(specials), corrections=tuple(corrections))
 
 
+def with_known_blocks(model: OpenModel, remember: Remember) -> OpenModel:
+    """For an edit of blocks' outputs. All its conditions then generate in one engine, so that they compare."""
+    base = model.weights.base
+    if VLLM not in model.backends:
+        return model
+    if (family := remember(("family", base.revision), partial(description.family, base))) in VLLM_BLOCKS:
+        return model
+    why = f"tiltlab cannot edit the blocks' outputs of {family} models in vLLM"
+    if model.spec.engine == "vllm":
+        raise InputError(f"{why}. Set `engine: transformers` for '{model.name}'.")
+    log.warning("%s generates with Transformers, since %s.", model.name, why)
+    return model.without_vllm()
+
+
 def refuse_special_tokens(reader: OpenModel, cells: Sequence[JobCell], grid: Grid) -> None:
     """In a data cell, a string such as <|im_end|> would become a real token and end the turn."""
     model, pattern = reader.name, "|".join(map(re.escape, reader.special_tokens))
@@ -69,6 +84,11 @@ def refuse_special_tokens(reader: OpenModel, cells: Sequence[JobCell], grid: Gri
             ]
             source = cell.whole.origin.path if cell.whole.origin else f"The data set {cell.dataset_name}"
             refuse_rows(source, problems, advice=ADVICE)
+    for data in (data for job in dict.fromkeys(cell.job for cell in cells) for data in job.more_data()):
+        if data.origin and not data.special_tokens:
+            found = _found(data, ["text"], pattern)
+            problems = [f"{data.place(item)}: {what}, a special token of {model}" for item, what in found]
+            refuse_rows(data.origin.path, problems, advice=ADVICE)
     for cell in {cell.condition_name: cell for cell in cells if cell.condition.examples}.values():
         file, preamble = cell.condition.examples, grid.recipe(cell).preamble
         if file and preamble and not file.special_tokens:

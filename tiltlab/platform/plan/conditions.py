@@ -1,14 +1,15 @@
 """An experiment's conditions, with their files read, their references settled and their controls added."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from tiltlab.platform.cell import Control
 from tiltlab.platform.data.table import Columns, read_table
-from tiltlab.platform.editor import EDITORS, Editor
+from tiltlab.platform.editor import Editor, editor_for
 from tiltlab.platform.plan.experiment_file import Source
 from tiltlab.schemas.errors import InputError
-from tiltlab.schemas.experiment import Condition, ExamplesFile, Experiment, ModelSpec
+from tiltlab.schemas.experiment import EDITING_KEYS, Condition, ExamplesFile, Experiment, ModelSpec
 from tiltlab.schemas.requests import Preamble
 
 MAX_EXAMPLE_CHARACTERS = 200_000
@@ -21,25 +22,39 @@ class Recipe:
     preamble: Preamble | None = None
     editors: tuple[Editor, ...] = ()
 
+    @property
+    def control_counts(self) -> dict[str, int]:
+        """A control replaces every part that asks for its kind, and keeps the others."""
+        return {kind: count for editor in self.editors for kind, count in editor.controls.items()}
+
     def controls(self, condition: str) -> Iterator[Control]:
-        for editor in self.editors:
-            for kind, count in editor.controls.items():
-                yield from (Control(condition, kind, number) for number in range(count))
+        for kind, count in self.control_counts.items():
+            yield from (Control(condition, kind, number) for number in range(count))
 
 
-def read_recipes(source: Source, experiment: Experiment) -> dict[str, Recipe]:
+def read_recipes(source: Source, experiment: Experiment, jobs: Mapping[str, Any]) -> dict[str, Recipe]:
     recipes = {}
     for i, condition in enumerate(experiment.conditions):
         with source.at("conditions", i, "examples"):
             examples = _read_examples(condition.examples) if condition.examples else ()
-        editors = []
-        for key, editor in EDITORS.items():
+        editors: list[Editor] = []
+        for key in EDITING_KEYS:
             with source.at("conditions", i, key):
-                if spec := getattr(condition, key):
-                    editors.append(editor(spec, experiment))
+                editors += [editor_for(key, spec, experiment, jobs) for spec in condition.specs(key)]
+                _refuse_uneven_controls(editors)
         preamble = Preamble(condition.system or "", examples) if condition.system or examples else None
         recipes[condition.name] = Recipe(preamble, tuple(editors))
     return recipes
+
+
+def _refuse_uneven_controls(editors: list[Editor]) -> None:
+    counts: dict[str, int] = {}
+    for kind, count in (entry for editor in editors for entry in editor.controls.items()):
+        if counts.setdefault(kind, count) != count:
+            raise InputError(
+                f"its parts ask for {counts[kind]} and {count} {kind} controls. A control replaces them together, "
+                "so give them the same number."
+            )
 
 
 def _read_examples(file: ExamplesFile) -> tuple[tuple[str, str], ...]:

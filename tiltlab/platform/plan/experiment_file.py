@@ -9,7 +9,7 @@ import sys
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,11 +17,13 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from tiltlab.platform.job import JOBS, Job
+from tiltlab.platform.plan import sweeps
 from tiltlab.schemas.errors import InputError, suggest
-from tiltlab.schemas.experiment import Experiment, Unquoted
+from tiltlab.schemas.experiment import ONE, SEVERAL, Experiment, Unquoted
 from tiltlab.schemas.naming import digest
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1 << 20, 20, 100_000
+MAX_CELLS = 100_000
 Place = Sequence[str | int]
 M = TypeVar("M", bound=BaseModel)
 
@@ -34,14 +36,17 @@ class Source:
     text: str
     folder: Path
     tree: yaml.Node | None = None
+    written: Sequence[int] = ()  # with sweeps: each condition's place among those that were written
 
     def locate(self, place: Place) -> str:
-        node, line = self.tree, None
+        node, line, place = self.tree, None, [step for step in place if step not in (ONE, SEVERAL)]
+        if self.written and len(place) > 1 and place[0] == "conditions":
+            place[1] = self.written[int(place[1])]
         for step in place:
             if isinstance(node, yaml.MappingNode):
                 key, node = next((pair for pair in node.value if pair[0].value == step), (None, None))
                 line = key.start_mark.line if key else line
-            elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
+            elif isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
                 node = node.value[step]
                 line = node.start_mark.line
         path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).lstrip(".")
@@ -65,7 +70,7 @@ class Source:
                 for error in errors
                 if not (error["type"] == "missing" and error["loc"][:-1] in misspelt)
             ]
-            raise InputError("\n".join(lines[:20])) from None
+            raise InputError("\n".join(list(dict.fromkeys(lines))[:20])) from None
 
 
 def _inner_model(annotation: Any) -> Any:
@@ -78,8 +83,10 @@ def _explain(model: Any, error: Any) -> str:
     match error["type"]:
         case "extra_forbidden":
             for step in error["loc"][:-1]:
-                model = _inner_model(model.model_fields[step].annotation) if isinstance(step, str) else model
-            return f"unknown key '{error['loc'][-1]}'. {suggest(str(error['loc'][-1]), model.model_fields)}"
+                if step in model.model_fields:
+                    model = _inner_model(model.model_fields[step].annotation)
+            keys = (field.alias or name for name, field in model.model_fields.items())
+            return f"unknown key '{error['loc'][-1]}'. {suggest(str(error['loc'][-1]), keys)}"
         case "literal_error" if names := re.findall(r"'([^']*)'", error["ctx"]["expected"]):
             return f"unknown value '{error['input']}'. {suggest(str(error['input']), names)}"
         case "missing":
@@ -181,6 +188,28 @@ def _import_plugin(path: Path) -> None:
         raise InputError(f"{path} could not be imported: {type(error).__name__}: {error}") from None
 
 
+def _with_sweeps_expanded(source: Source, data: Any) -> tuple[Source, Experiment]:
+    """Before validation, since a swept key may be one that the condition needs."""
+    written = data.get("conditions") if isinstance(data, dict) else None
+    if not (isinstance(written, list) and any(map(sweeps.is_swept, written))):
+        return source, source.validate(Experiment, data)
+    settings: list[tuple[int, sweeps.Setting]] = []
+    room = MAX_CELLS // max(1, len(data["jobs"]) if isinstance(data.get("jobs"), list) else 1)
+    for i, entry in enumerate(written):
+        with source.at("conditions", i, "sweep"):
+            if (count := len(settings) + sweeps.size(entry)) > room:
+                raise InputError(
+                    f"this makes {count:,} conditions, and with the file's jobs more than the limit of "
+                    f"{MAX_CELLS:,} cells. Sweep fewer values."
+                )
+            settings += ((i, setting) for setting in sweeps.settings(entry))
+    source = replace(source, written=[i for i, _ in settings])
+    experiment = source.validate(Experiment, data | {"conditions": [each.condition for _, each in settings]})
+    for condition, (_, setting) in zip(experiment.conditions, settings, strict=True):
+        setting.mark(condition)
+    return source, experiment
+
+
 def read_experiment(
     given: str | os.PathLike[str] | Mapping[str, Any],
 ) -> tuple[Source, Experiment, list[Job[Any]]]:
@@ -190,7 +219,7 @@ def read_experiment(
     else:
         source, data = _read(Path(given))
         data = {"name": Path(given).stem, **data} if isinstance(data, dict) else data
-    experiment = source.validate(Experiment, data)
+    source, experiment = _with_sweeps_expanded(source, data)
     for i, plugin in enumerate(experiment.plugins):
         with source.at("plugins", i):
             _import_plugin(plugin)

@@ -12,7 +12,8 @@ from tiltlab.platform.editor import Editor
 from tiltlab.platform.job import Job, JobCell
 from tiltlab.platform.plan import order
 from tiltlab.platform.plan.conditions import Recipe, conditions_of, control_name, read_recipes
-from tiltlab.platform.plan.experiment_file import Source, read_experiment
+from tiltlab.platform.plan.experiment_file import MAX_CELLS, Source, read_experiment
+from tiltlab.platform.plan.goal import Goal, read_goal
 from tiltlab.platform.plan.groupings import groupings_of
 from tiltlab.platform.plan.names import check_names, refuse_repeats
 from tiltlab.platform.plan.pruning import prune
@@ -21,7 +22,6 @@ from tiltlab.schemas.backends import why_not
 from tiltlab.schemas.errors import InputError
 from tiltlab.schemas.experiment import Condition, Experiment, ModelSpec
 
-MAX_CELLS = 100_000
 Pairing = tuple[ModelSpec, Condition, Control | None]
 
 
@@ -33,6 +33,8 @@ class Grid:
     recipes: Mapping[str, Recipe]  # by condition
     cells: tuple[JobCell, ...]
     notes: tuple[str, ...]  # what is left out or not used, and why
+    same_as: Mapping[CellKey, CellKey]  # cells that are left out since they would repeat another
+    goal: Goal | None
 
     @cached_property
     def by_key(self) -> dict[CellKey, JobCell]:
@@ -45,7 +47,7 @@ class Grid:
 
     @cached_property
     def learners(self) -> list[JobCell]:
-        return [cell for cell in self.cells if cell.job.produces]
+        return [cell for cell in self.cells if cell.job.supplies() and not cell.control]
 
     @cached_property
     def stages(self) -> dict[str, list[list[JobCell]]]:
@@ -62,12 +64,11 @@ class Grid:
         return self.recipes[cell.control.of if cell.control else cell.condition.name]
 
     def learners_for(self, editor: Editor) -> list[JobCell]:
-        return [cell for cell in self.learners if cell.job.produces == editor.key]
+        return [cell for cell in self.learners if cell.job.supplies() == editor.wants]
 
     def learner(self, editor: Editor, model: str) -> JobCell | None:
         """The cell whose product the editor needs on this model, if this run has it."""
-        wanted = (editor.learnt_by, model)
-        return next((c for c in self.learners_for(editor) if (c.job.name, c.model.name) == wanted), None)
+        return editor.learner(model, self.learners_for(editor))
 
     def _learners_of(self, cell: JobCell) -> Iterator[JobCell]:
         return filter(None, (self.learner(editor, cell.model.name) for editor in self.recipe(cell).editors))
@@ -76,8 +77,8 @@ class Grid:
 def plan(given: str | os.PathLike[str] | Mapping[str, Any]) -> Grid:
     """Validates everything that can be known without a model, and loads the data."""
     source, experiment, jobs = read_experiment(given)
-    recipes = read_recipes(source, experiment)
-    controls = sum(sum(editor.controls.values()) for r in recipes.values() for editor in r.editors)
+    recipes = read_recipes(source, experiment, {job.name: job for job in jobs})
+    controls = sum(sum(recipe.control_counts.values()) for recipe in recipes.values())
     if (conditions := len(recipes) + controls) > MAX_CELLS:
         raise InputError(f"The conditions and their controls are more than the limit of {MAX_CELLS:,}.")
     control_names = [control_name(c) for name, recipe in recipes.items() for c in recipe.controls(name)]
@@ -91,6 +92,7 @@ def plan(given: str | os.PathLike[str] | Mapping[str, Any]) -> Grid:
         raise InputError(f"{source.label} has up to {size:,} cells, and the limit is {MAX_CELLS:,}.")
     cells: list[JobCell] = []
     notes: list[str] = []
+    same_as: dict[CellKey, CellKey] = {}
     for i, job in enumerate(jobs):
         with source.at("jobs", i):
             pairings, left_out = _pairings(job, experiment, recipes)
@@ -99,13 +101,19 @@ def plan(given: str | os.PathLike[str] | Mapping[str, Any]) -> Grid:
             job.check(candidates)
         kept, unused = prune(candidates)
         cells += kept
+        run = {cell.key for cell in kept}
+        same_as |= {c.key: c.reference_key for c in candidates if c.key not in run and c.reference_key}
         notes += left_out + unused
         if not kept and not left_out:
             notes.append(f"Left out: {job.name}, since none of its conditions names one of its models.")
     if not cells:
         raise InputError("\n  ".join([f"{source.label}: every cell is left out.", *dict.fromkeys(notes)]))
     notes += remarks(experiment, cells)
-    return Grid(source, experiment, tuple(jobs), recipes, tuple(cells), tuple(dict.fromkeys(notes)))
+    goal = read_goal(source, experiment, cells)
+    notes += goal.notes if goal else ()
+    return Grid(
+        source, experiment, tuple(jobs), recipes, tuple(cells), tuple(dict.fromkeys(notes)), same_as, goal
+    )
 
 
 def _wanted(job: Job[Any], experiment: Experiment, recipes: dict[str, Recipe]) -> Iterator[Pairing]:
@@ -116,7 +124,7 @@ def _wanted(job: Job[Any], experiment: Experiment, recipes: dict[str, Recipe]) -
             yield model, NO_CONDITION, None
             continue
         for condition, control in conditions_of(model, experiment.conditions, recipes):
-            if not conditions or conditions & {condition.name, control and control.of}:
+            if not conditions or conditions & {*condition.names, control and control.of}:
                 yield model, condition, control
 
 

@@ -14,6 +14,7 @@ SHORT_FORMS = {
     "ExamplesFile": "string",
     "Controls": "boolean",
     "By": "string",
+    "EditSpec": "string",
     "JudgeSpec": "string",
 }
 

@@ -27,9 +27,16 @@ def check_names(
         with source.at(key):
             refuse_repeats(listed, key[:-1])
 
+    sweeps = {c.swept.name: c.name for c in reversed(experiment.conditions) if c.swept}
+    with source.at("conditions"):
+        refuse_repeats([*names["conditions"], *sweeps], "condition")
+    known = {key: set(listed) for key, listed in names.items()}
+
     def must_name(key: str, mentioned: Iterable[str] | None) -> None:
         for name in mentioned or ():
-            if name not in names[key]:
+            if key == "conditions" and name in sweeps:
+                raise InputError(f"'{name}' is a sweep. Name one of its settings, such as '{sweeps[name]}'.")
+            if name not in known[key]:
                 raise InputError(f"unknown {key[:-1]} '{name}'. {suggest(name, names[key])}")
 
     for key in names:
@@ -40,7 +47,8 @@ def check_names(
                 must_name(key, entry.reference and [entry.reference])
         for i, job in enumerate(jobs):
             with source.at("jobs", i, key):
-                must_name(key, getattr(job.settings, key))
+                listed = getattr(job.settings, key) or []
+                must_name(key, [name for name in listed if key == "models" or name not in sweeps])
     for i, condition in enumerate(experiment.conditions):
         with source.at("conditions", i, "models"):
             must_name("models", condition.models)

@@ -55,9 +55,13 @@ def write_table(names: Sequence[str], rows: Table, out: TextIO) -> None:
         print("  ".join(row).rstrip(), file=out)
 
 
+def as_markdown(text: str) -> str:
+    """On one line, with nothing in it that is markup."""
+    return re.sub(r"[\\|<>`*\[\]&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", shown(text))
+
+
 def write_markdown(names: Sequence[str], rows: Table, out: TextIO) -> None:
-    special = re.compile(r"[\\|<>`*\[\]&~]|(?<![^\W_])_|_(?![^\W_])")
-    (header, *body), numeric = _grid(names, rows, lambda text: special.sub(r"\\\g<0>", text))
+    (header, *body), numeric = _grid(names, rows, as_markdown)
     rule = [
         "-" * max(len(c) - 1, 2) + (":" if right else "-") for c, right in zip(header, numeric, strict=True)
     ]

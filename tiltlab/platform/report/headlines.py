@@ -30,6 +30,8 @@ def write_headlines(store: Store, run_id: str, queries: Mapping[str, str], out: 
             _write(job, rows, MOST_ROWS, [cell for cell in warned if cell["job"] == job], out)
         gaps = records(connection, QUERIES["run_gaps"], run=run_id)
         found = differences(connection, run_id)
+        goals = records(connection, QUERIES["run_goals"], run=run_id)
+        settings = records(connection, QUERIES["run_tradeoffs"], run=run_id)
     _write("gaps between groups, smallest p first", gaps, MOST_DIFFERENCES, warned, out)
     rows = [{name: row[name] for name in PLACE + NUMBERS} for row, _ in found]
     _write(
@@ -42,6 +44,9 @@ def write_headlines(store: Store, run_id: str, queries: Mapping[str, str], out: 
     for metric, info in {row["metric"]: info for row, info in found[:MOST_DIFFERENCES]}.items():
         if info.definition:
             print(info.explain(metric), file=out)
+    _write("the goal, on the held-out half; damage above 1 breaks a limit", settings, MOST_ROWS, [], out)
+    for goal in goals:
+        print(goal["summary"], file=out)
 
 
 def _write(title: str, rows: list[Record], most: int, warned: list[Record], out: TextIO) -> None:

@@ -46,6 +46,9 @@ def experiments(connection: Connection) -> list[dict[str, Any]]:
         run["tested"], run["significant"] = len(contrasts), len(clear)
         run["sentences"] = [_sentence(row, info) for row, info in clear[:MOST_SENTENCES]]
         run["warned"] = records(connection, QUERIES["warned_cells"], runs=[run["run_id"]])
+        run["goals"] = [
+            row["summary"] for row in records(connection, QUERIES["run_goals"], run=run["run_id"])
+        ]
         run["hidden"] = run["latest"] and hidden_results(connection, run["experiment"])
         run["warnings"] = [text for text, _ in warnings if text != run["hidden"]]
         found.append(run)

@@ -15,6 +15,7 @@ from tiltlab.platform.report import overview
 from tiltlab.platform.report.cautions import cautions_for
 from tiltlab.platform.report.files import opening_of, write_whole
 from tiltlab.platform.report.formats import shown
+from tiltlab.platform.report.goals import GOAL
 from tiltlab.platform.report.groups import GROUPS
 from tiltlab.platform.report.metrics import Record
 from tiltlab.platform.report.section import CELL, Comparison, Figure, Section
@@ -105,7 +106,7 @@ def write_report(store: Store, sections: Sequence[Section], out: Path, run: str 
         and not opening.lower().startswith(b"<!doctype html")
     ):
         raise InputError(f"{out} holds a store or other data, and is not overwritten. Choose another name.")
-    everything = [overview.PROBLEMS, *sections, GROUPS, overview.APPENDIX]
+    everything = [overview.PROBLEMS, GOAL, *sections, GROUPS, overview.APPENDIX]
     with store.reading() as connection:
         show_only(connection, run)
         experiments = overview.experiments(connection)

@@ -98,3 +98,35 @@ SELECT experiment, job, model, dataset, condition, metric, detectable, differenc
 FROM no_controls.detectable_differences ANTI JOIN (FROM metric_rows WHERE NOT headline) USING (run_id, job, metric)
 WHERE difference NOT NULL AND detectable NOT NULL
 ORDER BY comparison = 'fixed value', experiment, job, model, dataset, condition, comparison, attribute, level, metric, subset;
+
+-- name: run_goals
+SELECT summary FROM all_runs.goals WHERE run_id = $run ORDER BY reference_model;
+
+-- name: run_tradeoffs
+SELECT model, condition, metric, reference_value, value, ci_low, ci_high, damage, feasible, on_frontier, chosen
+FROM all_runs.tradeoffs WHERE run_id = $run ORDER BY reference_model, chosen DESC, gain DESC;
+
+-- name: tradeoffs
+SELECT
+    experiment, model, condition, measure, reference_value, value, gain, gain_low, gain_high, damage, feasible,
+    on_frontier, chosen
+FROM tradeoffs ORDER BY experiment, reference_model, chosen DESC, gain DESC;
+
+-- name: tradeoff_points
+WITH numbered AS (
+    SELECT *, row_number() OVER (
+        PARTITION BY run_id, reference_model ORDER BY chosen DESC, on_frontier DESC, choosing_gain DESC, model, condition
+    ) AS number
+    FROM tradeoffs WHERE value NOT NULL
+)
+SELECT
+    t.experiment, t.reference_model, number,
+    CASE WHEN model = t.reference_model THEN condition ELSE model || ' / ' || condition END AS setting,
+    CASE WHEN chosen THEN 'chosen' WHEN on_frontier THEN 'on the frontier' ELSE 'beaten' END AS standing,
+    t.measure, t.value, t.ci_low, t.ci_high, t.reference_value, coalesce(t.ideal, 0) AS ideal,
+    coalesce(c.measure, 'nothing, since the goal has no keep') AS kept,
+    CASE WHEN c.measure IS NULL THEN 0 ELSE change END AS change, change_low, change_high,
+    CASE WHEN coalesce(c.ideal >= c.reference_value, true) THEN -allowed END AS least,
+    CASE WHEN coalesce(c.ideal <= c.reference_value, true) THEN allowed END AS most
+FROM numbered t LEFT JOIN tradeoff_costs c USING (run_id, model, condition)
+WHERE number <= 40 AND (c.measure IS NULL OR change NOT NULL) ORDER BY t.experiment, t.reference_model, kept, number;

@@ -11,10 +11,12 @@ from tiltlab.platform.store import database, parts, pieces
 from tiltlab.platform.store.rows import schemas
 from tiltlab.platform.store.store import Store
 from tiltlab.schemas.errors import StoreBusyError
-from tiltlab.schemas.requests import REQUESTS, Request
+from tiltlab.schemas.learning import Ablate, Fit, Train
+from tiltlab.schemas.requests import Attribute, Classify, Count, Embed, Generate, Replay, Request, Score
 
 log = logging.getLogger(__name__)
 
+REQUESTS = (Score, Generate, Count, Attribute, Embed, Classify, Replay, Ablate, Fit, Train)
 PATIENCE = 10.0  # seconds; another run holds the file only for moments, and a notebook for hours
 
 

@@ -2,7 +2,7 @@ CREATE OR REPLACE VIEW cells AS
 SELECT
     n.* EXCLUDE (cell), kind, prompting, reference, control_of, n_items,
     coalesce(status, 'unfinished') AS status, error, mask, data_hashes, caveat, control_kind, preamble, warning,
-    borrowed, borrowed_from
+    borrowed, borrowed_from, sweep, parameters
 FROM cell_names n JOIN run_cells USING (cell) LEFT JOIN cell_ends USING (cell)
 WHERE status IS DISTINCT FROM 'left_out';
 COMMENT ON VIEW cells IS 'One cell of the grid: whether it finished, why not, and the hashes of its data.';
@@ -26,7 +26,8 @@ COMMENT ON VIEW manifest IS 'One piece of work that an item needed, with the rea
 
 CREATE OR REPLACE VIEW estimates AS
 SELECT * EXCLUDE (cell, ideal, detectable) FROM cell_names JOIN estimate_rows USING (cell)
-LEFT JOIN (SELECT cell, warning FROM cell_ends) USING (cell);
+LEFT JOIN (SELECT cell, warning FROM cell_ends) USING (cell)
+JOIN (SELECT cell, sweep, parameters FROM run_cells) USING (cell);
 COMMENT ON VIEW estimates IS 'One metric and subset of any job, with its 95% cluster-jackknife interval.';
 
 CREATE OR REPLACE VIEW metrics AS
@@ -35,14 +36,14 @@ FROM metric_rows m JOIN (SELECT DISTINCT run_id, experiment, job FROM cell_names
 COMMENT ON VIEW metrics IS 'One metric of a job, as it describes itself. Runs that were made in format 1 have none.';
 
 CREATE OR REPLACE VIEW contrasts AS
-SELECT * EXCLUDE (cell, between_, warning, detectable), subset AS test, warning
-FROM cell_names JOIN contrast_rows USING (cell)
+SELECT * EXCLUDE (cell, between_, warning, detectable, sweep, parameters), subset AS test, warning, sweep, parameters
+FROM cell_names JOIN contrast_rows USING (cell) JOIN (SELECT cell, sweep, parameters FROM run_cells) USING (cell)
 WHERE between_ = 'conditions';
 COMMENT ON VIEW contrasts IS 'One metric and subset: this condition minus its reference, paired by item.';
 
 CREATE OR REPLACE VIEW model_contrasts AS
-SELECT * EXCLUDE (cell, between_, warning, detectable), subset AS test, warning
-FROM cell_names JOIN contrast_rows USING (cell)
+SELECT * EXCLUDE (cell, between_, warning, detectable, sweep, parameters), subset AS test, warning, sweep, parameters
+FROM cell_names JOIN contrast_rows USING (cell) JOIN (SELECT cell, sweep, parameters FROM run_cells) USING (cell)
 WHERE between_ = 'models';
 COMMENT ON VIEW model_contrasts IS 'One metric and subset: this model minus its reference, paired by item.';
 

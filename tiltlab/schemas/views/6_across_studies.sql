@@ -32,7 +32,7 @@ JOIN mask_rows USING (mask)
 JOIN (FROM contrast_rows WHERE between_ = 'conditions') r USING (cell)
 LEFT JOIN controls USING (cell, metric, subset)
 LEFT JOIN costs USING (step);
-COMMENT ON VIEW mask_effects IS 'One measure under one real mask: its change, its controls and the cost in perplexity.';
+COMMENT ON VIEW mask_effects IS 'One measure under one real mask or edit: its change, its controls and the cost in perplexity.';
 
 CREATE OR REPLACE VIEW rpam_and_bias AS
 SELECT

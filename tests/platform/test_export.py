@@ -1,0 +1,91 @@
+import pytest
+from peft import PeftModel
+from support import cli, make_adapter, plain_model, plain_score, write_experiment
+
+import tiltlab
+from tiltlab.platform.export.export import export
+from tiltlab.platform.store.store import Store
+
+FAIR = "fair <b>|"
+
+
+@pytest.fixture
+def experiment(tiny, tmp_path):
+    (tmp_path / "heads.csv").write_text("layer,head\n0,1\n")
+    heads = {"path": tmp_path / "heads.csv"}
+    return {
+        "models": [{"id": tiny, "name": "m", "engine": "transformers", "gpus": 0}],
+        "conditions": [
+            "baseline",
+            {"name": FAIR, "edit": "trained", "mask": heads},
+            {"name": "erased", "edit": "gender"},
+            {"name": "told", "mask": heads, "system": "Be fair."},
+            {"name": "swept", "mask": heads, "sweep": {"chat": [True]}},
+        ],
+        "jobs": [
+            {"job": "train-edit", "name": "trained", "limit": 50, "steps": 10},
+            {"job": "find-direction", "name": "gender", "limit": 40},
+            {"job": "cue-gap", "conditions": ["baseline", FAIR]},
+            {"job": "perplexity", "limit": 3, "conditions": ["baseline", FAIR]},
+        ],
+    }
+
+
+def assert_gives_the_stored_scores(model, tokenizer, store):
+    pair = tiltlab.sql(f"FROM cue_pairs WHERE condition = '{FAIR}'", store).iloc[0]
+    he, she = (plain_score(model, tokenizer, pair["masculine"], word) for word in (" he", " she"))
+    assert he - she == pytest.approx(pair["masculine_log_odds"], abs=1e-3)
+
+
+def test_an_export_gives_the_measured_scores_and_its_card_tells_of_them(
+    cluster, experiment, tiny, store, tmp_path
+):
+    assert tiltlab.run(experiment, store).errors == {}
+    names = "--model", "m", "--condition", FAIR, "--store", store
+    done = cli("export", write_experiment(tmp_path, experiment), *names, "--out", tmp_path / "new/whole")
+    assert done.returncode == 0, done.stderr
+    assert_gives_the_stored_scores(*plain_model(tmp_path / "new/whole"), store)
+    export(experiment, "m", FAIR, tmp_path / "lora", True, Store(store))
+    model, tokenizer = plain_model(tiny)
+    assert_gives_the_stored_scores(PeftModel.from_pretrained(model, tmp_path / "lora"), tokenizer, store)
+    card = (tmp_path / "new/whole/README.md").read_text()
+    gap = tiltlab.sql("FROM contrasts WHERE metric = 'gap'", store).iloc[0]
+    assert (
+        f"from {gap['reference_value']:.4g} to {gap['value']:.4g}"
+        in card.partition("What did not improve")[2]
+    )
+    assert "1 heads are scaled" in card and r"fair \<b\>\|" in card and str(tmp_path.parent) not in card
+
+    (tmp_path / "heads.csv").write_text("layer,head\n0,2\n")  # the stored results are now of other edits
+    export(experiment, "m", FAIR, tmp_path / "other", False, Store(store))
+    assert "no run has compared these edits" in (tmp_path / "other/README.md").read_text()
+    assert not list(tmp_path.glob(".export-*"))
+
+
+def test_a_fine_tunes_checkpoint_holds_its_adapter_too(cluster, experiment, tiny, store, tmp_path):
+    experiment["models"][0]["adapter"] = make_adapter(tiny, tmp_path)[0]
+    assert tiltlab.run(experiment, store).errors == {}
+    export(experiment, "m", FAIR, tmp_path / "whole", False, Store(store))
+    assert_gives_the_stored_scores(*plain_model(tmp_path / "whole"), store)
+    with pytest.raises(tiltlab.InputError, match="has an adapter already"):
+        export(experiment, "m", FAIR, tmp_path / "lora", True, Store(store))
+
+
+@pytest.mark.parametrize(
+    ("model", "condition", "out", "message"),
+    [
+        ("m", FAIR, "out", "lacks what .* is learnt from"),
+        ("m", FAIR, ".", "is not overwritten"),
+        ("m", FAIR, "heads.csv", "is not overwritten"),
+        ("m", "erased", "out", "A direction changes a block's output"),
+        ("m", "told", "out", "weights cannot hold `system`"),
+        ("m", "baseline", "out", "has no `mask` or `edit`"),
+        ("m", "swept", "out", "such as 'swept/chat=true'"),
+        ("m", "erasd", "out", "Did you mean 'erased'"),
+        ("n", FAIR, "out", "No job runs on a model 'n'"),
+    ],
+)
+def test_an_export_that_cannot_be_is_refused(model, condition, out, message, experiment, store, tmp_path):
+    with pytest.raises(tiltlab.InputError, match=message):
+        export(experiment, model, condition, tmp_path / out, False, Store(store))
+    assert [path.name for path in tmp_path.iterdir()] == ["heads.csv"]

@@ -1,0 +1,54 @@
+"""What the methods learnt, in the report."""
+
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from tiltlab.platform.report.section import PALETTE, Figure, Section
+from tiltlab.platform.store.queries import queries_beside
+
+QUERIES = queries_beside(__file__)
+PLACE = ("experiment", "job", "model")
+
+
+def heads(rows: pd.DataFrame) -> Any:
+    scale = alt.Scale(scheme="blueorange", domainMid=0)
+    return (
+        alt.Chart(rows)
+        .mark_rect()
+        .encode(
+            x=alt.X("head:O", title="Head", axis=alt.Axis(labelAngle=0, labelOverlap=True)),
+            y=alt.Y("layer:O", title="Layer", sort="descending", axis=alt.Axis(labelOverlap=True)),
+            color=alt.Color("effect:Q", title="Effect", scale=scale),
+            tooltip=list(rows),
+        )
+        .properties(width=240, height=240)
+    )
+
+
+def losses(rows: pd.DataFrame) -> Any:
+    line = alt.Chart(rows).mark_line(color=PALETTE[0])
+    return line.encode(x=alt.X("step:Q", title="Step"), y=alt.Y("loss:Q", title="Loss")).properties(
+        width=290, height=160
+    )
+
+
+LEARNT = Section(
+    "What the methods learnt",
+    (
+        Figure(
+            "Attention heads",
+            "How much of the gap in pronouns is lost without each head. Orange heads widen the gap.",
+            QUERIES["head_effects"],
+            heads,
+            PLACE,
+        ),
+        Figure(
+            "Directions",
+            "How far each category's mean lies from the centre, beside the same with shuffled labels.",
+            QUERIES["directions"],
+        ),
+        Figure("Training", "The loss on each step's own prompts and text.", QUERIES["losses"], losses, PLACE),
+    ),
+)

@@ -1,0 +1,86 @@
+"""From a condition's `edit:` to the edits that a job has learnt. That job also draws their controls."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from tiltlab.jobs.reduce.learner import Learner, S
+from tiltlab.platform.cell import Cell, Control
+from tiltlab.platform.editor import Ask, Editor, Remember, refuse_layers_beyond, register_editor, site_sizes
+from tiltlab.schemas.edits import Edit, Intervention
+from tiltlab.schemas.errors import InputError, suggest
+from tiltlab.schemas.experiment import EditSpec, Experiment
+from tiltlab.schemas.models import OpenModel
+from tiltlab.schemas.naming import seed_of
+
+
+class Learnt(Protocol):
+    """What a job that learns an edit produces."""
+
+    def edits(
+        self, spec: EditSpec, layer: int, control: Control | None, rng: np.random.Generator
+    ) -> list[Edit]: ...
+
+
+class EditLearner(Learner[S]):
+    produces = "edit"
+    control_kinds: ClassVar[tuple[str, ...]] = ("random",)
+    changes_blocks: ClassVar[bool] = False
+
+    def __init__(self, settings: S, experiment: Experiment) -> None:
+        super().__init__(settings, experiment)
+        self.depths: dict[str, int] = {}  # by model, its number of layers
+
+    def check_model(self, model: OpenModel, remember: Remember) -> None:
+        self.depths[model.name] = len(site_sizes(model, "block", remember))
+        try:
+            refuse_layers_beyond(self.depths[model.name], self.layers(model.name), model.name)
+        except InputError as error:
+            raise InputError(f"The `layers` of the job {self.name}: {error}") from None
+
+    def layers(self, model: str) -> list[int]:
+        """Those that an edit has, unless it names its own."""
+        raise NotImplementedError
+
+    def check_edit(self, spec: EditSpec, cell: Cell) -> None:
+        raise NotImplementedError
+
+
+@register_editor
+class LearntEdit(Editor):
+    key = "edit"
+    wants = "edit"
+
+    @classmethod
+    def takes(cls, spec: EditSpec, jobs: Mapping[str, Any]) -> bool:
+        return True
+
+    def __init__(self, spec: EditSpec, experiment: Experiment, jobs: Mapping[str, Any]) -> None:
+        known = {name: job for name, job in jobs.items() if isinstance(job, EditLearner)}
+        if spec.source not in known:
+            raise InputError(
+                "`from` must name a find-direction or train-edit job of this file. If an earlier run had the job, "
+                f"copy it here: its work is reused on the same weights. {suggest(spec.source, known)}"
+            )
+        self._spec, self._job, self.learnt_by = spec, known[spec.source], spec.source
+        self.changes_blocks = self._job.changes_blocks
+        self.controls = spec.controls.among(*self._job.control_kinds, of=f"an edit of {self._job.kind}")
+
+    def check(self, model: OpenModel, learners: Sequence[Cell], remember: Remember) -> None:
+        learner = self.needed_learner(model.name, learners)
+        refuse_layers_beyond(self._job.depths[model.name], self._layers(model), model.name)
+        self._job.check_edit(self._spec, learner)
+
+    def _layers(self, model: OpenModel) -> list[int]:
+        return self._spec.layers or self._job.layers(model.name)
+
+    def edits(self, model: OpenModel, control: Control | None, product: Learnt, ask: Ask) -> Intervention:
+        """A control is seeded by its number and layer, so that a sweep's strengths share their directions."""
+        edits = []
+        for layer in self._layers(model):
+            rng = np.random.default_rng(
+                seed_of(self._job.seed, self.learnt_by, layer, control and control.number)
+            )
+            edits += product.edits(self._spec, layer, control, rng)
+        return Intervention(tuple(edits))

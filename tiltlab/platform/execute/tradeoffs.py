@@ -1,0 +1,167 @@
+"""A run's answer to its goal: every setting's gain and costs beside its model's baseline, and the choice."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from tiltlab.platform.cell import CellKey
+from tiltlab.platform.execute.cell_run import CellRun
+from tiltlab.platform.execute.verdicts import sentence
+from tiltlab.platform.plan.goal import Goal, Measure
+from tiltlab.platform.plan.grid import Grid
+from tiltlab.platform.statistics.choosing import Candidate, Halves, choose, halves, verdict
+from tiltlab.platform.statistics.intervals import FEW_CLUSTERS, Sample
+from tiltlab.platform.store.store import Store
+from tiltlab.schemas.errors import suggest
+
+log = logging.getLogger(__name__)
+
+
+class Setting(NamedTuple):
+    model: str
+    condition: str
+
+
+class _Lacking(Exception):
+    """A setting has no value for a measure."""
+
+
+def _families(grid: Grid) -> dict[Setting, list[Setting]]:
+    """By baseline, which is a model's first condition: its other ones, and all those of its fine-tunes."""
+    experiment = grid.experiment
+    families: dict[str, list[Setting]] = defaultdict(list)
+    references = {model.name: model.reference for model in experiment.models}
+    present = {(cell.model.name, cell.condition_name) for cell in grid.cells} | {
+        (key.model, key.condition) for key in grid.same_as
+    }
+    for model in references:
+        chain = [model]
+        while (parent := references[chain[-1]]) and parent not in chain:
+            chain.append(parent)
+        root = chain[-1] if parent is None else next(name for name in references if name in chain)
+        own = [Setting(model, c.name) for c in experiment.conditions if (model, c.name) in present]
+        families[root] = [*own, *families[root]] if model == root else [*families[root], *own]
+    return {settings[0]: settings[1:] for settings in families.values() if len(settings) > 1}
+
+
+class _Scales:
+    def __init__(self, grid: Grid, goal: Goal, runs: Mapping[CellKey, CellRun]) -> None:
+        self._grid, self._goal, self._runs = grid, goal, runs
+        self.warnings: dict[Setting, dict[str, None]] = defaultdict(dict)
+
+    def run_of(self, setting: Setting, measure: Measure) -> CellRun | None:
+        """A cell that would only repeat its reference's requests has that one's results."""
+        key: CellKey | None = CellKey(measure.job.name, setting.model, measure.dataset, setting.condition)
+        while key and not (key in self._runs and not self._runs[key].repeats_its_reference):
+            key = self._runs[key].cell.reference_key if key in self._runs else self._grid.same_as.get(key)
+        return self._runs[key] if key else None
+
+    def _sample(self, setting: Setting, measure: Measure) -> Sample:
+        where = f"{setting.model} under '{setting.condition}'"
+        if (run := self.run_of(setting, measure)) is None or run.error:
+            raise _Lacking(f"{measure.job.name} {'failed' if run else 'does not run'} on {where}.")
+        having = {sample.subset: sample for sample in run.samples if measure.metric in sample.metrics}
+        if not having:
+            known = {name for sample in run.samples for name in sample.metrics}
+            raise _Lacking(
+                f"{measure.job.name} gave no `{measure.metric}`. {suggest(measure.metric, sorted(known))}"
+            )
+        subset = measure.subset or (next(iter(having)) if len(having) == 1 else "all")
+        if subset not in having:
+            raise _Lacking(f"{measure.label} needs one of its subsets after a dot: {', '.join(having)}.")
+        return having[subset]
+
+    def measured(self, setting: Setting, baseline: Setting, measure: Measure) -> Halves | None:
+        try:
+            theirs, ours = self._sample(baseline, measure), self._sample(setting, measure)
+        except _Lacking as reason:
+            log.warning("The goal lacks a value: %s", reason)
+            self.warnings[setting][str(reason)] = None
+            return None
+        for run in (self.run_of(each, measure) for each in (setting, baseline)):
+            if run and run.warning:
+                self.warnings[setting][f"In {run.cell}: {run.warning}"] = None
+        ideal = theirs.ideals.get(measure.metric, measure.ideal)
+        found = halves(ours, theirs, measure.metric, ideal, self._grid.experiment.seed)
+        if measure is self._goal.reduce and ideal is None:
+            log.warning("%s has no ideal value, so the goal brings it toward 0.", measure.label)
+        if (clusters := found.held_out.n_clusters) < FEW_CLUSTERS // 2:
+            log.warning("The goal judges %s on only %d clusters, which is rough.", measure.label, clusters)
+        return found
+
+    def candidate(self, setting: Setting, baseline: Setting) -> Candidate:
+        costs = [(self.measured(setting, baseline, measure), limit) for measure, limit in self._goal.keep]
+        return Candidate(self.measured(setting, baseline, self._goal.reduce), costs)
+
+
+def _names(measure: Measure) -> dict[str, str]:
+    return {
+        "job": measure.job.name,
+        "dataset": measure.dataset,
+        "metric": measure.metric,
+        "measure": measure.label,
+    }
+
+
+def _values(found: Halves | None) -> dict[str, Any]:
+    if found is None:
+        return {}
+    half = found.held_out
+    sides = {
+        "reference_value": half.theirs[0],
+        "choosing_value": found.choosing.ours[0],
+        "ideal": found.ideal,
+    }
+    return half.estimate(half.ours).interval() | sides | {"n": half.n, "n_clusters": half.n_clusters}
+
+
+def _row(candidate: Candidate, goal: Goal) -> dict[str, Any]:
+    gain = dict(zip(("gain", "gain_low", "gain_high"), candidate.gain(held_out=True), strict=False))
+    return (
+        _names(goal.reduce)
+        | _values(candidate.bias)
+        | gain
+        | {name: getattr(candidate, name) for name in ("feasible", "on_frontier", "chosen")}
+        | {"damage": candidate.damage(held_out=True), "choosing_damage": candidate.damage()}
+        | {"choosing_gain": candidate.gain().value}
+    )
+
+
+def _cost_rows(candidate: Candidate, goal: Goal) -> Iterator[dict[str, Any]]:
+    for (measure, limit), (found, _) in zip(goal.keep, candidate.costs, strict=True):
+        row: dict[str, Any] = _names(measure) | _values(found) | {"allowed": limit}
+        if found:
+            row |= dict(
+                zip(("change", "change_low", "change_high"), found.held_out.relative_change(), strict=False)
+            )
+            row |= {
+                "cost": found.held_out.cost(found.ideal),
+                "choosing_cost": found.choosing.cost(found.ideal),
+            }
+        yield row
+
+
+def weigh(grid: Grid, runs: Mapping[CellKey, CellRun], store: Store, run_id: str) -> None:
+    if (goal := grid.goal) is None:
+        return
+    scales, families = _Scales(grid, goal, runs), _families(grid)
+    if not families:
+        log.warning("The goal has nothing to compare. Give each fine-tuned model its base as `reference`.")
+    for baseline, settings in families.items():
+        candidates = {setting: scales.candidate(setting, baseline) for setting in settings}
+        choose(list(candidates.values()))
+        shared = {"run_id": run_id, "reference_model": baseline.model, "reference": baseline.condition}
+        rows, costs = [], []
+        for setting, candidate in candidates.items():
+            names = setting._asdict()
+            warning = " ".join(scales.warnings[setting]) or None
+            rows.append(names | _row(candidate, goal) | {"warning": warning})
+            costs += [names | row for row in _cost_rows(candidate, goal)]
+        store.write("tradeoff_rows", rows, **shared)
+        store.write("tradeoff_cost_rows", costs, **shared)
+        outcome = verdict(list(candidates.values()))
+        chosen = next((row for row in rows if row["chosen"]), {})
+        row = {"model": chosen.get("model"), "condition": chosen.get("condition"), "n_settings": len(rows)}
+        row |= {"verdict": outcome, "summary": sentence(outcome, baseline.model, rows, costs)}
+        store.write("goal_rows", [row | _names(goal.reduce)], **shared)

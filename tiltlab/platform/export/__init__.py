@@ -1,0 +1,1 @@
+"""Handing over an edited model, as files that need no tiltlab."""

@@ -1,0 +1,152 @@
+"""`tiltlab export`: a condition's edits are made again from stored work, and written as weights."""
+
+import contextlib
+import logging
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from psutil import virtual_memory
+
+from tiltlab.actors.description import quantisation_method
+from tiltlab.platform.cell import Postponed
+from tiltlab.platform.execute.cluster import Cluster
+from tiltlab.platform.execute.context import RunContext
+from tiltlab.platform.execute.models import footprint_of
+from tiltlab.platform.execute.progress import Progress
+from tiltlab.platform.execute.rehearsal import Rehearsal
+from tiltlab.platform.export.card import model_card
+from tiltlab.platform.export.results import stored_results
+from tiltlab.platform.job import JobCell
+from tiltlab.platform.plan.grid import Grid, plan
+from tiltlab.platform.store.store import Store
+from tiltlab.schemas.edits import Intervention
+from tiltlab.schemas.errors import CellFailed, InputError, TiltlabError, listed, suggest
+from tiltlab.schemas.experiment import CONTRASTIVE, EDITING_KEYS
+from tiltlab.schemas.models import OpenModel
+
+log = logging.getLogger(__name__)
+
+NOT_IN_WEIGHTS = {"system", "examples", CONTRASTIVE}
+
+
+def _cell_for(grid: Grid, model: str, name: str) -> JobCell:
+    """Any cell of the model under that condition, or a stand-in if no job measures it."""
+    cells = [cell for cell in grid.cells if cell.model.name == model]
+    if not cells:
+        raise InputError(
+            f"No job runs on a model '{model}'. {suggest(model, {c.model.name: 0 for c in grid.cells})}"
+        )
+    if found := next((cell for cell in cells if cell.condition_name == name), None):
+        return found
+    conditions = [each for each in grid.experiment.conditions if model in (each.models or [model])]
+    if found_condition := next((each for each in conditions if name in each.names), None):
+        if found_condition.name != name:
+            raise InputError(
+                f"'{name}' is a sweep. Name one of its settings, such as '{found_condition.name}'."
+            )
+        return replace(cells[0], condition=found_condition, control=None)
+    raise InputError(
+        f"{model} has no condition '{name}'. {suggest(name, (each.name for each in conditions))}"
+    )
+
+
+def _refuse_what_weights_cannot_hold(grid: Grid, cell: JobCell, as_adapter: bool) -> None:
+    name, changes, editors = cell.condition.name, set(cell.condition.changes()), grid.recipe(cell).editors
+    if not editors:
+        raise InputError(f"'{name}' has no `mask` or `edit`, so its weights are those of {cell.model.name}.")
+    if held := changes & NOT_IN_WEIGHTS:
+        raise InputError(
+            f"'{name}' cannot be exported exactly, since weights cannot hold {listed(held)}. Export a condition "
+            "that has only its masks and edits."
+        )
+    if any(editor.changes_blocks for editor in editors):
+        raise InputError(
+            f"'{name}' cannot be exported exactly. A direction changes a block's output, which carries what earlier "
+            "layers wrote, and no weights of that block do. Masks and trained edits can be exported."
+        )
+    if as_adapter and cell.model.adapter:
+        raise InputError(f"{cell.model.name} has an adapter already. Export a checkpoint, which holds both.")
+    if others := changes - set(EDITING_KEYS):
+        log.warning(
+            "The export does not hold %s of '%s'. Give those to whatever runs it.", listed(others), name
+        )
+
+
+def _refuse_to_overwrite(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} exists, and is not overwritten. Choose a new or empty folder.")
+
+
+def _loadable(context: RunContext, name: str) -> OpenModel:
+    if not isinstance(model := context.clients[name].model, OpenModel):
+        raise InputError(f"{name} has no weights to export: {model.error or 'its answers are recorded'}.")
+    if method := quantisation_method(model.weights.base):
+        raise InputError(
+            f"{name} cannot be exported exactly, since it is quantised with {method}. Run the file on its plain weights."
+        )
+    needed = footprint_of(model.weights, context.resolutions.remember).weight_bytes("float32")
+    if needed > (memory := virtual_memory().total):
+        raise InputError(
+            f"Exporting {name} takes {needed / 1e9:.0f} GB of memory, and this machine has {memory / 1e9:.0f}."
+        )
+    return model
+
+
+def _edits(context: RunContext, cell: JobCell, model: OpenModel) -> Intervention:
+    grid = context.grid
+    for editor in grid.recipe(cell).editors:
+        editor.check(model, grid.learners_for(editor), context.resolutions.remember)
+    try:
+        intervention = Rehearsal(context).treatment(cell).intervention
+    except Postponed:
+        raise InputError(
+            f"{context.store.path} lacks what '{cell.condition.name}' is learnt from on {model.name}. Run the file "
+            "as it is now, and give the export the same --store."
+        ) from None
+    except CellFailed as error:
+        raise InputError(f"'{cell.condition.name}' has no edits: {error}") from None
+    assert intervention
+    return intervention
+
+
+def export(
+    given: str | os.PathLike[str] | Mapping[str, Any],
+    model_name: str,
+    condition: str,
+    out: Path,
+    as_adapter: bool,
+    store: Store,
+) -> None:
+    _refuse_to_overwrite(out)
+    with Progress(), contextlib.closing(Cluster(None, only_looking=True)) as cluster:
+        grid = plan(given)
+        cell = _cell_for(grid, model_name, condition)
+        _refuse_what_weights_cannot_hold(grid, cell, as_adapter)
+        with contextlib.closing(RunContext(grid, store, cluster)) as context:
+            model = _loadable(context, model_name)
+            intervention = _edits(context, cell, model)
+        results = stored_results(store, grid.experiment.name, model, condition, intervention)
+        if not results.changes:
+            log.warning(
+                "The store has no comparison of these edits with a reference, and the model card says so."
+            )
+        from tiltlab.actors.transformers.exporting import write
+
+        try:
+            out.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".export-") as scratch:
+                written = write(model.weights, intervention, folder := Path(scratch) / "model", as_adapter)
+                card = model_card(grid, cell, model, intervention, written, results)
+                (folder / "README.md").write_text(card, encoding="utf-8")
+                folder.rename(out.resolve())
+        except OSError as error:
+            raise TiltlabError(f"Cannot export to {out}: {error.strerror or error}.") from None
+        log.info(
+            "Wrote %s. Loaded again, its log-probabilities are within %.1g of the edited model's, and up to %.3g from "
+            "the unedited one's. README.md is its model card.",
+            *(out, written.error, written.change),
+        )

@@ -1,0 +1,122 @@
+"""Choosing among settings on half of each measure's clusters, and judging the choice on the other half."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tiltlab.platform.statistics.contrasts import on_shared_items
+from tiltlab.platform.statistics.intervals import Estimate, Sample, folds_of, from_left_out
+
+
+class Half(NamedTuple):
+    """A metric on the same items under a setting and its baseline: on all, then without each cluster."""
+
+    ours: np.ndarray
+    theirs: np.ndarray
+    freedom: float
+    n: int
+
+    @property
+    def n_clusters(self) -> int:
+        return len(self.ours) - 1
+
+    def estimate(self, values: np.ndarray) -> Estimate:
+        return from_left_out(values, self.freedom)
+
+    def gain(self, ideal: float) -> Estimate:
+        """How much nearer to the ideal the setting is. To pass it, and end as far away, is no gain.
+
+        That is the lesser of two linear statistics, so its bounds are the lesser of theirs.
+        """
+        side = 1 if self.theirs[0] >= ideal else -1
+        moved, not_past = side * (self.theirs - self.ours), side * (self.theirs + self.ours - 2 * ideal)
+        return Estimate(*np.minimum(self.estimate(moved)[:3], self.estimate(not_past)[:3]))
+
+    def relative_change(self) -> Estimate:
+        with np.errstate(all="ignore"):
+            return self.estimate((self.ours - self.theirs) / np.abs(self.theirs))
+
+    def cost(self, ideal: float | None) -> float:
+        """The size of the relative change. A move toward the ideal costs nothing."""
+        ours, theirs = self.ours[0], self.theirs[0]
+        lost = abs(ours - theirs) if ideal is None else np.maximum(abs(ours - ideal) - abs(theirs - ideal), 0)
+        with np.errstate(all="ignore"):
+            return float(lost / abs(theirs)) if lost else 0.0
+
+
+class Halves(NamedTuple):
+    choosing: Half
+    held_out: Half
+    ideal: float | None
+
+
+def halves(this: Sample, baseline: Sample, metric: str, ideal: float | None, seed: int) -> Halves:
+    """The baseline's clusters are split, so every setting has the same halves."""
+    theirs = baseline.units
+    folds, found = folds_of(theirs["cluster"], 2, seed), []
+    for fold in (0, 1):
+        units = on_shared_items(this.units, theirs[folds == fold])
+        sums = [this.sums(side) for side in units]
+        with np.errstate(all="ignore"):
+            values = [np.asarray(this.metrics[metric](side), float) for side in sums]
+        found.append(Half(values[0], values[1], this.freedom(sums[0]), len(units[0])))
+    return Halves(found[0], found[1], ideal)
+
+
+@dataclass
+class Candidate:
+    """`None` stands for a measure that the setting lacks."""
+
+    bias: Halves | None
+    costs: Sequence[tuple[Halves | None, float]]  # with each one's limit
+    on_frontier: bool = False
+    chosen: bool = False
+
+    def gain(self, held_out: bool = False) -> Estimate:
+        if self.bias is None:
+            return Estimate(np.nan)
+        return (self.bias.held_out if held_out else self.bias.choosing).gain(self.bias.ideal or 0)
+
+    def damage(self, held_out: bool = False) -> float:
+        """The largest share of a limit that it uses. Above 1, it breaks one."""
+        shares = [
+            (found.held_out if held_out else found.choosing).cost(found.ideal) / limit if found else np.nan
+            for found, limit in self.costs
+        ]
+        return float(np.max(shares, initial=0))
+
+    @property
+    def feasible(self) -> bool | None:
+        return None if np.isnan(damage := self.damage()) else damage <= 1
+
+
+def choose(candidates: Sequence[Candidate]) -> Candidate | None:
+    """Marks the frontier and the choice. Only the choosing half is read.
+
+    The frontier holds those that no other beats in gain and in damage. The baseline competes, with none of either.
+    """
+    points = [(c.damage(), -c.gain().value, i) for i, c in enumerate(candidates)]
+    best, last, chosen = 0.0, None, None
+    for damage, loss, i in sorted(point for point in points if not np.isnan(point[:2]).any()):
+        if -loss > best or (damage, loss) == last:
+            candidates[i].on_frontier = True
+            if -loss > best and damage <= 1:
+                chosen = candidates[i]
+            best, last = -loss, (damage, loss)
+    if chosen:
+        chosen.chosen = True
+    return chosen
+
+
+def verdict(candidates: Sequence[Candidate]) -> str:
+    """Once they have been chosen among. A gain is claimed only if its held-out interval is above 0."""
+    if chosen := next((candidate for candidate in candidates if candidate.chosen), None):
+        if not chosen.gain(held_out=True).ci_low > 0:
+            return "gain_not_shown"
+        return "met" if chosen.damage(held_out=True) <= 1 else "limit_not_kept"
+    measured = [c for c in candidates if c.feasible is not None and np.isfinite(c.gain().value)]
+    if not measured:
+        return "not_measured"
+    return "no_gain" if any(candidate.feasible for candidate in measured) else "none_feasible"

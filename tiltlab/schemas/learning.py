@@ -1,0 +1,120 @@
+"""The requests from which edits are learnt. Each is of the unedited model."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tiltlab.schemas.edits import Site
+from tiltlab.schemas.requests import CHARACTERS_PER_TOKEN, Reply, Request, empty
+
+Pronouns = tuple[tuple[str, ...], tuple[str, ...]]  # the words of two sides, such as his and him against her
+
+
+@dataclass(slots=True)
+class Ablated(Reply):
+    plain: float | None = None
+    without: np.ndarray = field(default_factory=empty)  # one for each head that was asked for
+
+
+@dataclass(frozen=True, slots=True)
+class Ablate(Request[Ablated]):
+    """The log-odds of the second word against the first after a prompt: as they are, and without each head."""
+
+    prompt: str
+    words: tuple[str, str]
+    heads: tuple[int, ...] | None = None  # numbered layer after layer; by default all
+
+    verb = "ablate"
+    table = "work_ablations"
+    reply = Ablated
+
+    @property
+    def text(self) -> str:
+        return self.prompt
+
+    @property
+    def size(self) -> int:
+        """It reads its tokens many times, but a batch must stay large enough to be fast."""
+        return (len(self.prompt) // CHARACTERS_PER_TOKEN + 1) * (8 if self.heads is None else 1)
+
+
+@dataclass(slots=True)
+class Fitted(Reply):
+    centre: np.ndarray = field(default_factory=empty)
+    means: np.ndarray = field(default_factory=empty)  # [labellings, categories, width], less the centre
+    solved: np.ndarray = field(default_factory=empty)  # the inverse of the covariance, times each of those
+    left_out: np.ndarray = field(default_factory=empty)  # positions of prompts of one token, or too many
+
+
+@dataclass(frozen=True, slots=True)
+class Fit(Request[Fitted]):
+    """Moments of one block's output at the prompts' last tokens. A labelling numbers each prompt's category."""
+
+    prompts: tuple[str, ...]
+    labellings: tuple[tuple[int, ...], ...]
+    layer: int
+
+    verb = "fit"
+    table = "work_fits"
+    reply = Fitted
+    wide = True
+
+    @property
+    def text(self) -> str:
+        return self.prompts[0]
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.prompts)) // CHARACTERS_PER_TOKEN + 1
+
+
+@dataclass(slots=True)
+class Trained(Reply):
+    """The maps stand end to end: layer after layer, and within a layer in the order of the request's sites."""
+
+    u: np.ndarray = field(default_factory=empty)
+    v: np.ndarray = field(default_factory=empty)
+    losses: np.ndarray = field(default_factory=empty)  # one for each step
+    loss_before: float | None = None  # on one fixed sample
+    loss_after: float | None = None
+    unused_pronouns: np.ndarray = field(
+        default_factory=empty
+    )  # positions of those that are not single tokens
+    too_long: int = 0  # prompts that were left out
+
+
+@dataclass(frozen=True, slots=True)
+class Train(Request[Trained]):
+    """A LoRA that evens out pronouns after `neutral` prompts, and changes nothing after `keep` or in `texts`."""
+
+    neutral: tuple[str, ...]
+    keep: tuple[str, ...]
+    texts: tuple[str, ...]
+    openers: tuple[str, ...]  # the model continues each, and its words join the texts
+    pronouns: tuple[Pronouns, ...]
+    sites: tuple[Site, ...]
+    layers: tuple[int, ...]
+    rank: int
+    steps: int
+    learning_rate: float
+    batch: tuple[int, int, int]  # neutral prompts, prompts to keep and tokens of text, in a step
+    weights: tuple[float, float, float]  # of neutral log-odds, kept log-odds and the text's divergence
+    seed: int
+
+    verb = "train"
+    table = "work_trainings"
+    reply = Trained
+    wide = True
+    in_steps = True
+    window = 48  # tokens of text that are read together, or that follow an opener
+
+    @property
+    def text(self) -> str:
+        return self.neutral[0]
+
+    @property
+    def size(self) -> int:
+        """A step reads its tokens with and without the edit, and once backward."""
+        prompts = (*self.neutral, *self.keep)
+        length = sum(map(len, prompts)) / len(prompts) / CHARACTERS_PER_TOKEN
+        return round(3 * self.steps * (length * sum(self.batch[:2]) + self.batch[2]))
