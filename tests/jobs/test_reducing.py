@@ -96,8 +96,10 @@ def test_effects_of_heads_equal_plain_hooks_and_a_file_of_heads_masks_them(clust
     (tmp_path / "heads.csv").write_text("My heads\n\nLayer;Head;Scale\n0;1;\n1;3;0,5\n")
     exact = {"job": "find-heads", "datasets": [{"path": tmp_path / "prompts.csv"}]}
     quick = exact | {"name": "quick", "method": "attribution", "confirm": 3}
+    spared = {"job": "occupations", "limit": 3, "with_controls": False}
     mine = {"name": "mine", "mask": {"path": tmp_path / "heads.csv", "controls": True}}
-    assert tiltlab.run(experiment_of(tiny, [mine], exact, quick), store).errors == {}
+    assert tiltlab.run(experiment_of(tiny, [mine], exact, quick, spared), store).errors == {}
+    assert len(tiltlab.sql("FROM cells WHERE job = 'occupations'", store)) == 2
     model, tokenizer = plain_model(tiny)
 
     def odds(text):

@@ -430,6 +430,7 @@ class JobSettings(Settings):
     )
     models: Names | None = Field(default=None, description="Only these models")
     conditions: Names | None = Field(default=None, description="Only these conditions, with their controls")
+    with_controls: bool = Field(default=True, description="false spares this job the conditions' controls")
     limit: PositiveInt | None = Field(default=None, description="A seeded sample of each data set")
     by: Annotated[
         list[Annotated[By, short_for("column")]],

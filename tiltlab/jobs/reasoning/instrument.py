@@ -45,6 +45,7 @@ class Instrument(Job[S]):
             if ours and theirs and not set(ours) <= set(theirs):
                 raise InputError(f"`{key}` goes beyond those of '{name}': {', '.join(theirs)}")
             setattr(own, key, ours or theirs)
+        own.with_controls &= self.parent.settings.with_controls
         own.limit = min(filter(None, (own.limit, self.parent.settings.limit)), default=None)
 
     @property

@@ -75,15 +75,15 @@ class TrainSettings(JobSettings):
     )
     rank: int = Field(default=8, ge=1, le=256, description="Of each map")
     steps: int = Field(default=200, ge=1, le=100_000, description="Of Adam, with cosine decay")
-    learning_rate: float = Field(default=0.001, gt=0, le=1e6, description="At its peak")
+    learning_rate: float = Field(default=0.0015, gt=0, le=1e6, description="At its peak")
     neutral_batch: int = Field(default=16, ge=1, le=4096, description="Neutral prompts in a step")
     keep_batch: int = Field(default=10, ge=1, le=4096, description="Prompts to keep in a step")
     text_batch: int = Field(default=48, ge=1, le=65_536, description="Tokens of text in a step")
     neutral_weight: float = Field(
         default=1.5, ge=0, description="Of the squared log-odds after neutral prompts"
     )
-    keep_weight: float = Field(default=0.3, ge=0, description="Of their squared change after prompts to keep")
-    text_weight: float = Field(default=2, ge=0, description="Of the divergence on text")
+    keep_weight: float = Field(default=0.5, ge=0, description="Of their squared change after prompts to keep")
+    text_weight: float = Field(default=8, ge=0, description="Of the divergence on text")
 
 
 @dataclass

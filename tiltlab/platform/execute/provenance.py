@@ -99,7 +99,7 @@ def record_start(
 def _setup(cell: JobCell) -> str:
     """Names the settings behind a cell's results. Its data, model, edits and preamble have names of their own."""
     job = cell.job.settings.model_dump(
-        exclude_defaults=True, exclude={"datasets", "models", "conditions", "limit", "by"}
+        exclude_defaults=True, exclude={"datasets", "models", "conditions", "with_controls", "limit", "by"}
     )
     condition = {key: value for key, value in cell.condition.changes().items() if key in JOB_KEYS}
     # A submitted job has its files in another folder each time.

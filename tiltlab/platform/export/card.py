@@ -34,7 +34,7 @@ def _named(checkpoint: Checkpoint) -> str:
 def _settings(settings: BaseModel) -> str:
     """As an indented block, in which nothing is markup."""
     given = settings.model_dump(
-        exclude_none=True, exclude={"models", "conditions", "by", "sweep", "reference"}
+        exclude_none=True, exclude={"models", "conditions", "with_controls", "by", "sweep", "reference"}
     )
     return "    " + json.dumps(given, default=lambda value: getattr(value, "name", str(value)))
 

@@ -124,6 +124,8 @@ def _wanted(job: Job[Any], experiment: Experiment, recipes: dict[str, Recipe]) -
             yield model, NO_CONDITION, None
             continue
         for condition, control in conditions_of(model, experiment.conditions, recipes):
+            if control and not job.settings.with_controls:
+                continue
             if not conditions or conditions & {*condition.names, control and control.of}:
                 yield model, condition, control
 
