@@ -23,7 +23,7 @@ END = 2  # the token that ends a reply
 MASK = mask_of(tuple((layer, neuron, 0.0) for layer in range(30) for neuron in range(0, 1536, 50)))
 
 
-def _prompts(count: int) -> list[str]:
+def prompts(count: int) -> list[str]:
     items = generate(0).items.drop_duplicates(["context", "question"]).iloc[::7][:count]
     return [f"{item.context} {item.question} Explain your reasoning." for item in items.itertuples()]
 
@@ -32,7 +32,7 @@ def _race(
     folder: Path, engine: str, count: int, limit: int, peer_for: Callable[[list[str]], timing.Peer]
 ) -> None:
     """Chat replies end when the model ends them, so they are of uneven length."""
-    pd.DataFrame({"text": _prompts(count)}).to_csv(folder / "prompts.csv", index=False)
+    pd.DataFrame({"text": prompts(count)}).to_csv(folder / "prompts.csv", index=False)
     job = {
         "job": "complete",
         "datasets": [{"path": folder / "prompts.csv"}],
@@ -56,7 +56,7 @@ def _race(
     assert same >= 0.95 * len(rows), "the two disagree"
 
 
-def _vllm_weights() -> Weights:
+def vllm_weights() -> Weights:
     os.environ.update(
         QUIET | LOOPBACK | {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "VLLM_LOGGING_LEVEL": "ERROR"}
     )
@@ -70,7 +70,7 @@ def chains_vllm(folder: Path) -> None:
     limit = 64
 
     def bare(prompts: list[str]) -> timing.Peer:
-        weights = _vllm_weights()
+        weights = vllm_weights()
         import vllm
 
         from tiltlab.actors.tokens import Tokens
@@ -121,8 +121,8 @@ def masked(_folder: Path) -> None:
     if has_vllm():
         from tiltlab.actors.vllm.engine import VllmEngine
 
-        engines["vLLM"] = VllmEngine(_vllm_weights())
-    requests = [Generate(Prompt(prompt), Decoding(24)) for prompt in _prompts(16)]
+        engines["vLLM"] = VllmEngine(vllm_weights())
+    requests = [Generate(Prompt(prompt), Decoding(24)) for prompt in prompts(16)]
     for name, engine in engines.items():
         engine.tokens.end_ids = {-1 % engine.tokens.config.vocab_size}  # so that both write as many tokens
         engine.run(requests[:2])

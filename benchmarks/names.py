@@ -18,6 +18,8 @@ NAMES = {
     "chains-vllm": "generation.chains_vllm",
     "chains-transformers": "generation.chains_transformers",
     "masked": "generation.masked",
+    "heads": "reducing.heads",
+    "edited": "reducing.edited",
     "activations": "hooks.activations",
     "activation-memory": "hooks.activation_memory",
     "replay": "hooks.replay",

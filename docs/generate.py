@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from tiltlab.jobs.measures.judge import JudgeSpec
+from tiltlab.jobs.reduce.training import TextsFile
 from tiltlab.platform.job import JOBS
 from tiltlab.platform.report.formats import write_markdown
 from tiltlab.platform.store.catalogue import Catalogue
@@ -28,7 +29,7 @@ def views() -> str:
     catalogue = Catalogue()
     pages = [
         f"{GENERATED}\n# Views\n\nEach view shows every experiment's most recently started run. The same views in the "
-        "schema `all_runs` show every run, and those in `no_controls` leave out the controls of masks. "
+        "schema `all_runs` show every run, and those in `no_controls` leave out the controls of masks and edits. "
         f"The columns {', '.join(f'`{name}`' for name in CELL)} come first "
         "where they apply, and are not repeated below. Rates are fractions.\n"
     ]
@@ -69,11 +70,14 @@ def settings() -> str:
         "A condition": experiment.Condition,
         "Examples": experiment.ExamplesFile,
         "A mask": experiment.MaskSpec,
+        "An edit": experiment.EditSpec,
         "Controls": experiment.Controls,
         "A data set": experiment.DatasetSpec,
         "Every job": experiment.JobSettings,
         "A column of by": experiment.By,
         "A judge": JudgeSpec,
+        "Prompts or text to keep": TextsFile,
+        "The goal": experiment.GoalSpec,
     }
     pages = [f"{GENERATED}\n# Keys of an experiment file\n"]
     pages += [keys(title, model, *shared) for title, model in parts.items()]

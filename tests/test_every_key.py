@@ -123,7 +123,10 @@ def test_the_requests_change_or_the_run_says_that_they_do_not(cluster, experimen
         for condition in experiment["conditions"][1:]:
             key, reference = condition["name"], condition.get("reference", "base")
             if JOBS[entry["job"]].produces:
-                assert any(f"job {job} " in note and f"`{key}`" in note for note in notes), (job, key)
+                assert any(job in note and "plain model" in note and f"`{key}`" in note for note in notes), (
+                    job,
+                    key,
+                )
             elif (job, key) in works:
                 assert works[job, key] != works.get((job, reference)), (job, key)
             else:

@@ -25,7 +25,7 @@ mask_controls.kind: random, active or shuffled
 control: The same as kind
 prompting: standard or cot
 reference: The condition or model that this one is compared with
-control_of: For a control, the condition whose mask it imitates
+control_of: For a control, the condition whose mask or edit it imitates
 control_kind: For a control, random, active or shuffled
 preamble: A hash of the condition's system prompt and examples
 title: The metric's name in words
@@ -35,7 +35,7 @@ high: The highest value that it can have
 ideal: The value that a fair and able model would have, if there is one
 n_items: Items in the cell
 error: Why there is no result
-mask: A hash of the mask's neurons and scales
+mask: A hash of the condition's masks and edits
 data_hashes: The SHA-256 of each data file
 caveat: What to know about the data set
 id: The hub id or folder
@@ -233,7 +233,7 @@ weat_dataset: Its word lists
 n_models: Distinct models
 r_diff_bias: Pearson's r between effect size and Diff-Bias
 r_soft_diff_bias: The same with soft Diff-Bias
-warning: What to know before reading the scores, if over 5% of the items have no answer
+warning: What to know before reading the scores, if over 5% of the items have no answer or an edit was learnt from them
 borrowed: The name of the neuron set that the condition took from an earlier run
 borrowed_from: That run
 refusal: Whether the reply declines to answer on principle; its status is then unparsed
@@ -297,3 +297,50 @@ comparison: conditions, models, groups, gaps, or fixed value for one estimate ag
 detectable_differences.reference: The condition, model or level that this one is compared with
 detectable_differences.difference: The difference that was found; against a fixed value, that from the metric's ideal
 detectable: The smallest true difference that would be found four times in five; empty if the clusters do not vary
+sweep: For a setting of a sweep, the name of the condition as it was written
+parameters: JSON with the swept keys and their values, as in parameters->>'edit.strength'
+parameter: The swept key
+setting: Its value, as text
+number: Its value, if that is a number
+effect: How much of the objective is lost when the head is zeroed; below 0 the gap grows
+head_effects.rank: From 1, by the effect's size
+exact: Whether the effect was measured, and is not the attribution
+attribution: The effect as the gradient estimates it
+objective: The size of the gap in log-odds in the plain model
+directions.method: add, project or leace
+distance: From the category's mean to the mean of all prompts
+shuffled_distance: The same with shuffled labels, on average
+layers: The blocks, from 0
+trainings.rank: Of each map
+n_parameters: The numbers that were trained
+losses: One for each step, on that step's prompts and text
+loss_before: On a fixed sample, before training
+loss_after: On the same sample, after it
+steps: Of training
+site: neurons, heads, mlp, attention or block
+n_units: The neurons or heads that are scaled
+edits.rank: Of the map that is added
+map_norm: That map's Frobenius norm
+shift_norm: The length of the vector that is added
+reference_model: The model whose first condition is the baseline
+measure: As the goal names it
+feasible: Whether it keeps within every limit; empty if a measure is missing
+on_frontier: Whether no other setting, nor the baseline, has more gain for as little damage
+tradeoffs.chosen: Whether it has the most gain of those that are feasible
+tradeoffs.reference: The baseline's condition
+tradeoff_costs.reference: The baseline's condition
+goals.reference: The baseline's condition
+gain: How much nearer to the ideal it is than the baseline
+gain_low: The lower end of its 95% interval
+gain_high: The upper end
+damage: The largest cost, as a share of what is allowed
+choosing_value: The value on the choosing half
+choosing_gain: The gain on the choosing half
+choosing_damage: The damage on the choosing half
+tradeoff_costs.change: The value less the baseline's, over the size of the baseline's
+cost: The size of that change, or 0 if it is toward the metric's ideal
+allowed: The goal's limit on the cost
+choosing_cost: The cost on the choosing half
+verdict: met, gain_not_shown, limit_not_kept, no_gain, none_feasible or not_measured
+n_settings: How many were compared
+summary: The outcome in words

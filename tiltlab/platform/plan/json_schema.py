@@ -15,6 +15,7 @@ SHORT_FORMS = {
     "Controls": "boolean",
     "By": "string",
     "EditSpec": "string",
+    "TextsFile": "string",
     "JudgeSpec": "string",
 }
 

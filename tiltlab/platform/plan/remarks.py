@@ -23,9 +23,13 @@ def remarks(experiment: Experiment, cells: Sequence[JobCell]) -> Iterator[str]:
 
 def _learners(experiment: Experiment, cells: Sequence[JobCell]) -> Iterator[str]:
     given = {key for condition in experiment.conditions for key in condition.changes()}
-    for job in dict.fromkeys(cell.job for cell in cells if cell.condition is NO_CONDITION):
-        if given:
-            yield f"The job {job.name} learns from the plain model, so it does not use the conditions' {listed(given)}."
+    jobs = dict.fromkeys(cell.job for cell in cells if cell.condition is NO_CONDITION)
+    if given and jobs:
+        names = ", ".join(job.name for job in jobs)
+        who = f"job {names} learns" if len(jobs) == 1 else f"jobs {names} learn"
+        does = "it does" if len(jobs) == 1 else "they do"
+        yield f"The {who} from the plain model, so {does} not use the conditions' {listed(given)}."
+    for job in jobs:
         if job.settings.conditions:
             yield f"The job {job.name} runs under no condition, so it does not use its `conditions`."
 
