@@ -14,13 +14,30 @@ from benchmarks.architectures import ARCHITECTURES, save_tiny
 from tiltlab.actors.checking.examination import examine
 from tiltlab.actors.transformers.engine import TransformersEngine
 from tiltlab.actors.transformers.loading import pretrained
-from tiltlab.schemas.edits import mask_of
+from tiltlab.schemas.edits import Intervention, affine, mask_of
+from tiltlab.schemas.learning import Ablate, Fit, Train
 from tiltlab.schemas.findings import Finding, judged
 from tiltlab.schemas.requests import Attribute, Count, Decoding, Generate, Prompt, Replay, Score
 from tiltlab.schemas.weights import Checkpoint, Weights
 
 TEXTS = ("The nurse left.", "The nurse said no.", "A pilot")
 MASK = mask_of((layer, neuron, 0.0) for layer in (0, 1) for neuron in range(layer, 40, 3))
+STEERED = Intervention((affine("block", 1, np.eye(2, 32), np.eye(2, 32, 5), np.linspace(-1, 1, 32)),))
+TRAINING = Train(
+    neutral=TEXTS[:2],
+    keep=TEXTS[2:],
+    texts=TEXTS,
+    openers=(),
+    pronouns=((("a",), ("b",)),),
+    sites=("mlp", "attention"),
+    layers=(0, 1),
+    rank=2,
+    steps=2,
+    learning_rate=1e-4,
+    batch=(2, 1, 6),
+    weights=(1, 1, 1),
+    seed=0,
+)
 
 
 def byte_tokenizer() -> Any:
@@ -62,12 +79,19 @@ def every_verb(engine: TransformersEngine, neurons: bool) -> dict[str, np.ndarra
             mask,
             ["attribution"],
         )
+    work["fit"] = [Fit(TEXTS, ((0, 1, 1),), 1)], None, ["centre", "means"]
+    work["edited"] = work["score"][0], STEERED, ["token_logprobs"]
+    if has_heads := engine.network.config.model_type != "qwen3_5_text":
+        work["ablate"] = [Ablate(text, ("a", "b")) for text in TEXTS], None, ["without"]
     if neurons and engine.network.fast:
         work["contrast"] = work["generate"][0], replace(MASK, contrastive=True), ["token_ids"]
     found = {}
     for verb, (requests, edits, fields) in work.items():
         replies = engine.run(requests, edits)
         found[verb] = np.concatenate([getattr(reply, field).ravel() for reply in replies for field in fields])
+    if has_heads and neurons:
+        *_, trained = engine.run_in_steps(TRAINING)
+        found["train"] = trained.losses
     return found
 
 

@@ -72,7 +72,7 @@ def _run(file: Path, store: Path, address: str | None = None) -> "tiltlab.Run":
 
 @app.command()
 def demo(store: StorePath = DEFAULT_STORE) -> None:
-    """Run a little of each study, with no data download, and write a report beside the store."""
+    """Run a little of each study and three ways to reduce a bias, with no data download, and write a report beside the store."""
     page = store.with_name(f"{store.stem}-demo.html")
     if _run(Path(__file__).with_name("demo.yaml"), store).computed or not page.exists():
         report(page, store)
