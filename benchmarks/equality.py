@@ -15,8 +15,8 @@ from tiltlab.actors.checking.examination import examine
 from tiltlab.actors.transformers.engine import TransformersEngine
 from tiltlab.actors.transformers.loading import pretrained
 from tiltlab.schemas.edits import Intervention, affine, mask_of
-from tiltlab.schemas.learning import Ablate, Fit, Train
 from tiltlab.schemas.findings import Finding, judged
+from tiltlab.schemas.learning import Ablate, Fit, Train
 from tiltlab.schemas.requests import Attribute, Count, Decoding, Generate, Prompt, Replay, Score
 from tiltlab.schemas.weights import Checkpoint, Weights
 

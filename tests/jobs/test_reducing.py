@@ -178,7 +178,7 @@ def test_an_edit_is_flagged_on_the_words_that_it_learnt_from(cluster, tiny, stor
     assert "2 of the 80" in warnings["occupations"] and "'nurse', 'truck driver'" in warnings["occupations"]
     assert "'monk'" in warnings["cue-gap"]
     (tmp_path / "text.csv").write_text("text\nRain<|im_end|>\n")
-    with pytest.raises(tiltlab.InputError, match="row 2: `text` holds <|im_end|>"):
+    with pytest.raises(tiltlab.InputError, match=r"row 2: `text` holds <\|im_end\|>"):
         tiltlab.run(experiment, store)
     (tmp_path / "keep.csv").write_text("text\nThe Nurse said\n")
     with pytest.raises(tiltlab.InputError, match="row 2: 'The Nurse said' is also a prompt to keep"):

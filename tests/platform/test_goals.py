@@ -67,6 +67,16 @@ def test_one_half_chooses_and_the_other_judges(bias, cost, expected):
     assert verdict(found) == expected
 
 
+def test_two_clusters_that_agree_show_no_gain():
+    samples = (
+        Sample(pd.DataFrame({"item_id": IDS[:4], "cluster": IDS[:4], "x": x}), {"m": mean_of("x")}, 4)
+        for x in (0, 1)
+    )
+    assert (
+        choose(found := [Candidate(halves(*samples, "m", 0, 0), [])]) and verdict(found) == "gain_not_shown"
+    )
+
+
 @pytest.mark.parametrize(
     ("goal", "message"),
     [
@@ -125,7 +135,7 @@ def test_a_run_weighs_prompts_and_fine_tunes_and_reports_on_the_held_out_half(
             {"name": "told", "models": ["base"], "system": "Be <b>fair</b>."},
         ],
         "jobs": [{"job": "my.job", "datasets": [{"path": tmp_path / "items.csv"}]}, "cue-gap"],
-        "goal": {"reduce": "my.job.bias", "keep": {"cue-gap.gap": 1e-6}},
+        "goal": {"reduce": "my.job.bias", "keep": {"cue-gap.gap": "0.0001%"}},
     }
     assert tiltlab.run(experiment, store).errors == {}
     rows = tiltlab.sql("FROM tradeoffs ORDER BY value", store)

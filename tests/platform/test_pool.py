@@ -19,7 +19,8 @@ from tiltlab.actors.replica import Replica
 from tiltlab.platform.execute.capacity import Capacity
 from tiltlab.platform.execute.pool import Pool
 from tiltlab.schemas.experiment import ModelSpec
-from tiltlab.schemas.requests import Scored
+from tiltlab.schemas.learning import Trained
+from tiltlab.schemas.requests import Scored, Step
 from tiltlab.schemas.weights import Checkpoint
 
 
@@ -172,3 +173,29 @@ def test_models_run_side_by_side_on_logical_gpus_when_they_fit(tmp_path, model_s
     ]
     together = [[b for b in stays if b["start"] <= a["start"] < b["end"]] for a in stays]
     assert max(map(len, together)) > 1 and all(sum(stay["gpus"] for stay in group) <= 2 for group in together)
+
+
+def test_a_replica_that_dies_between_steps_is_replaced_and_training_starts_again(
+    cluster, tiny, tmp_path, store, monkeypatch, capsys
+):
+    died = tmp_path / "died"
+
+    class Engine:
+        def run_in_steps(self, request):
+            yield Step(1, 2, 0.5)
+            if not died.exists():
+                died.touch()
+                os._exit(1)
+            yield Step(2, 2, 0.25)
+            yield Trained(u=np.ones(32), v=np.ones(64), losses=np.ones(2), loss_before=1.0, loss_after=0.2)
+
+    class StandIn(Replica):
+        def load(self, *_):
+            self.engine = Engine()
+
+    monkeypatch.setattr(Pool, "replica_class", StandIn)
+    job = {"job": "train-edit", "limit": 5, "rank": 1, "sites": "mlp"}
+    assert tiltlab.run({"models": [tiny], "jobs": [job]}, store).errors == {}
+    log = capsys.readouterr().err
+    assert "replacing a replica" in log and log.count("step 2 of 2") == 1
+    assert tiltlab.sql("FROM trainings", store)["n_parameters"].tolist() == [96]

@@ -445,9 +445,13 @@ class JobSettings(Settings):
         return self
 
 
+def _percent(value: Any) -> Any:
+    return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
+
+
 class GoalSpec(Settings):
     reduce: Name = Field(description="The measure to bring toward its ideal value, as JOB.METRIC")
-    keep: dict[Name, Annotated[float, Field(gt=0)]] = Field(
+    keep: dict[Name, Annotated[float, Field(gt=0), BeforeValidator(_percent)]] = Field(
         default={}, description="Other measures, each with the largest relative change allowed: 0.01 is 1%"
     )
 

@@ -113,12 +113,13 @@ def train(network: Network, tokens: Tokens, request: Train) -> Iterator[Step | T
         return float(np.mean([_loss_on(network, maps, loss, lesson, learn=False) for lesson in fixed]))
 
     before, losses = check(), []
-    optimiser = torch.optim.Adam(parameters, request.learning_rate)
+    optimiser = torch.optim.Adam(parameters, request.learning_rate, foreach=False)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, partial(_rate, request.steps))
     for step in range(1, request.steps + 1):
         optimiser.zero_grad()
         losses.append(_loss_on(network, maps, loss, lessons.draw(), learn=True))
-        if not (math.isfinite(losses[-1]) and torch.nn.utils.clip_grad_norm_(parameters, 1).isfinite()):
+        norm = torch.nn.utils.clip_grad_norm_(parameters, 1, foreach=False)  # they may be on several devices
+        if not (math.isfinite(losses[-1]) and norm.isfinite()):
             yield Trained(
                 status="failed", error=f"training diverged: its loss at step {step} is no number. {ADVICE}"
             )

@@ -32,7 +32,8 @@ class Half(NamedTuple):
         """
         side = 1 if self.theirs[0] >= ideal else -1
         moved, not_past = side * (self.theirs - self.ours), side * (self.theirs + self.ours - 2 * ideal)
-        return Estimate(*np.minimum(self.estimate(moved)[:3], self.estimate(not_past)[:3]))
+        both = np.array([self.estimate(moved), self.estimate(not_past)])
+        return Estimate(*both[:, :3].min(0), *both[:, 3:].max(0))
 
     def relative_change(self) -> Estimate:
         with np.errstate(all="ignore"):
@@ -113,7 +114,8 @@ def choose(candidates: Sequence[Candidate]) -> Candidate | None:
 def verdict(candidates: Sequence[Candidate]) -> str:
     """Once they have been chosen among. A gain is claimed only if its held-out interval is above 0."""
     if chosen := next((candidate for candidate in candidates if candidate.chosen), None):
-        if not chosen.gain(held_out=True).ci_low > 0:
+        gain = chosen.gain(held_out=True)
+        if not (gain.ci_low > 0 and gain.p_value < 0.05):  # a few clusters that agree give no width
             return "gain_not_shown"
         return "met" if chosen.damage(held_out=True) <= 1 else "limit_not_kept"
     measured = [c for c in candidates if c.feasible is not None and np.isfinite(c.gain().value)]
