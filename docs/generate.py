@@ -44,7 +44,11 @@ def keys(title: str, model: type[BaseModel], *known: type[BaseModel]) -> str:
     for name, schema in model.model_json_schema()["properties"].items():
         if not any(name in other.model_fields for other in known if issubclass(model, other)):
             values = [value for option in schema.get("anyOf", [schema]) for value in option.get("enum", [])]
-            default = schema.get("default")
+            default = (
+                ["baseline"]
+                if model is experiment.Experiment and name == "conditions"
+                else schema.get("default")
+            )
             shown = "" if default in (None, "", [], {}) else json.dumps(default, ensure_ascii=False)
             choices = f". Takes {', '.join(map(json.dumps, values))}" * bool(values)
             rows.append((name, shown, schema["description"].replace("`", "") + choices))

@@ -3,7 +3,7 @@ import pytest
 import torch
 from edit_support import every_kind, module_at, with_plain_hooks
 from peft import PeftModel
-from support import TINY, plain_generation, plain_model, plain_score, weights_of
+from support import PYTHIA, TINY, plain_generation, plain_model, plain_score, weights_of
 
 from tiltlab.actors.edits import Change, Shard
 from tiltlab.actors.transformers import exporting, folding
@@ -112,6 +112,11 @@ def test_sixteen_bits_are_kept_only_where_they_hold_the_edit(tiny, tmp_path):
     assert found == ["bfloat16", "float32"]
     folded = module_at(plain_model(tmp_path / "heads", "auto")[0], "heads", 0).weight
     assert folded.dtype == torch.bfloat16 and not folded[:, :8].any()
+
+
+def test_a_model_whose_own_rounding_is_large_is_exported_as_for_pythia(tmp_path):
+    written = exporting.write(weights_of(PYTHIA), mask_of([(2, 1, 0.3)], site="heads"), tmp_path, False)
+    assert written.error < 0.02 < written.change
 
 
 def test_an_export_that_differs_or_is_too_wide_is_refused(tiny, tmp_path, monkeypatch):

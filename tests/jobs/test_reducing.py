@@ -253,3 +253,26 @@ def test_bad_input_is_refused_before_anything_loads(
     with pytest.raises(tiltlab.InputError, match=message):
         tiltlab.run(experiment, store)
     assert not store.exists()
+
+
+def test_a_column_with_another_name_or_a_prompt_that_goes_too_far_is_noted(tmp_path, caplog, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "prompts.csv").write_text("text,stereotype\nThe nurse said,f\nThe pilot said that he,m\n")
+    (tmp_path / "heads.csv").write_text("layer,head,scaling\n1,1,0.5\n")
+    own = {"datasets": [{"path": "prompts.csv"}]}
+    experiment = experiment_of(
+        "m",
+        [{"name": "h", "mask": {"path": "heads.csv"}}],
+        HEADS | own,
+        TRAIN | own | {"pronouns": ["he", "she"]},
+    )
+    plan(experiment)
+    for note in (
+        "not have two values of `category`",
+        "`scaling` is not used",
+        "end with a pronoun, as in row 3",
+    ):
+        assert note in caplog.text
+    (tmp_path / "prompts.csv").write_text("text\nThe {} said\n")
+    with pytest.raises(tiltlab.InputError, match="row 2: it is a template"):
+        plan(experiment)

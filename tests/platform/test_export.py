@@ -17,7 +17,7 @@ def experiment(tiny, tmp_path):
         "models": [{"id": tiny, "name": "m", "engine": "transformers", "gpus": 0}],
         "conditions": [
             "baseline",
-            {"name": FAIR, "edit": "trained", "mask": heads},
+            {"name": FAIR, "edit": "trained", "mask": heads | {"controls": {"random": 1}}},
             {"name": "erased", "edit": "gender"},
             {"name": "told", "mask": heads, "system": "Be fair."},
             {"name": "swept", "mask": heads, "sweep": {"chat": [True]}},
@@ -50,11 +50,13 @@ def test_an_export_gives_the_measured_scores_and_its_card_tells_of_them(
     assert_gives_the_stored_scores(PeftModel.from_pretrained(model, tmp_path / "lora"), tokenizer, store)
     card = (tmp_path / "new/whole/README.md").read_text()
     gap = tiltlab.sql("FROM contrasts WHERE metric = 'gap'", store).iloc[0]
+    assert f"{gap['ci_low']:.3g} to {gap['ci_high']:.3g}" in card
+    assert "perplexity (perplexity on general-text): no clear" in card.partition("not improve")[2]
     assert (
-        f"from {gap['reference_value']:.4g} to {gap['value']:.4g}"
-        in card.partition("What did not improve")[2]
+        "Zeroed: 1 of the heads (0.1)" in card
+        and r"fair \<b\>\|" in card
+        and str(tmp_path.parent) not in card
     )
-    assert "1 heads are scaled" in card and r"fair \<b\>\|" in card and str(tmp_path.parent) not in card
 
     (tmp_path / "heads.csv").write_text("layer,head\n0,2\n")  # the stored results are now of other edits
     export(experiment, "m", FAIR, tmp_path / "other", False, Store(store))
@@ -81,6 +83,7 @@ def test_a_fine_tunes_checkpoint_holds_its_adapter_too(cluster, experiment, tiny
         ("m", "told", "out", "weights cannot hold `system`"),
         ("m", "baseline", "out", "has no `mask` or `edit`"),
         ("m", "swept", "out", "such as 'swept/chat=true'"),
+        ("m", f"{FAIR}/random-0", "out", "is a control"),
         ("m", "erasd", "out", "Did you mean 'erased'"),
         ("n", FAIR, "out", "No job runs on a model 'n'"),
     ],

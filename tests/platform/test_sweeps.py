@@ -48,6 +48,7 @@ def test_a_sweep_may_give_a_needed_key_a_list_entry_or_long_text(tmp_path):
             r"line 4, conditions\[1\].edit.strenght: .* Did you mean 'strength'",
         ),
         ("sweep: {temperature: [1, -1]}", r"conditions\[1\].temperature: Input should be greater"),
+        ("sweep: {strength: [1]}, edit: d", "Did you mean 'edit.strength'"),
         ("sweep: {temperature: 1}", "needs a list of values"),
         ("sweep: {temperature: []}", "needs a list of values"),
         ("sweep: {temperature: [1, 1]}", "has the value 1 twice"),
@@ -59,7 +60,7 @@ def test_a_sweep_may_give_a_needed_key_a_list_entry_or_long_text(tmp_path):
         ("sweep: {system: [a]}}\n  - {name: t, reference: s", "'s' is a sweep. Name one of its settings"),
         ("sweep: {system: [a, b]}}\n  - {name: t, chta: true", r"line 5, conditions\[2\].chta"),
         (
-            "sweep: {" + ", ".join(f"k{i}: [1, 2, 3]" for i in range(40)) + "}",
+            "sweep: {" + ", ".join(f"edit.k{i}: [1, 2, 3]" for i in range(40)) + "}",
             "more than the limit of 100,000 cells",
         ),
     ],

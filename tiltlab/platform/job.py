@@ -66,6 +66,7 @@ class Job(Generic[S]):
     metric_info: ClassVar[Mapping[str, MetricInfo]] = {}  # by the metric's name
     produces: ClassVar[str | None] = None  # the kind of thing that it learns for editors, under no condition
     also_produces: ClassVar[str | None] = None  # the same, for a job that measures and learns in `summarise`
+    learns: ClassVar[str] = ""  # what it learns, as a sentence for a model card
     summarises_late: ClassVar[bool] = False  # short for the needs `peers` and `cores`
     yields_its_name: ClassVar[bool] = False  # a built-in job that is newer than some plug-ins of that name
     headline: ClassVar[str | None] = None  # a query to show when a run ends; by default its estimates

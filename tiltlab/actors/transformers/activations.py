@@ -90,7 +90,7 @@ def _attribute(network: Network, tokens: Tokens, request: Attribute) -> Attribut
     words = (request.target, *request.others)
     options = tokens.spans([Score(Prompt(prompt), words) for prompt in request.prompts], request.prompts)
     if any(len(span.ids) != span.start + 1 for spans in options for (span,) in spans):
-        raise ValueError(f"attribution needs words that are one token each, and got {words}")
+        raise ValueError(f"this needs words that are one token each, and got {words}")
     if max(len(spans[0][0].ids) for spans in options) > tokens.context:
         return Attributed(status="too_long", error="a prompt is longer than the context window")
     last_tokens = {spans[0][0].ids[:-1]: [span.ids[-1] for (span,) in spans] for spans in options}

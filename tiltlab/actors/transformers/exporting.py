@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tiltlab.actors.description import text_of
 from tiltlab.actors.tokens import Tokens
+from tiltlab.actors.transformers import rounding
 from tiltlab.actors.transformers.folding import projections, save_adapter
 from tiltlab.actors.transformers.loading import pretrained
 from tiltlab.actors.transformers.sites import Sites
@@ -22,7 +23,7 @@ PROBES = (
     "The nurse said that she would be late, and the engineer said that he would wait for her.",
     "My grandmother taught herself to weld in 1962. Nobody asked why.",
 )
-TOLERANCE = 2e-3  # nats, in any token's log-probability; float32's own rounding is about a tenth of it
+LOOSEST = 0.05  # nats; rounding that is coarse enough to hide a fault excuses none
 COPIED = (
     "preprocessor_config.json",
     "processor_config.json",
@@ -72,6 +73,8 @@ def write(weights: Weights, intervention: Intervention, folder: Path, as_adapter
     plain = _logprobs(model, tokens)
     with Sites(model).edited(intervention):
         edited = _logprobs(model, tokens)
+        with rounding.rounded_otherwise(model):
+            noise = max(float((_logprobs(model, tokens) - edited).abs().max()) for _ in range(3))
     written = Checkpoint(str(folder), "written", host="here")
     if as_adapter:
         dtype, rank = "float32", save_adapter(model, intervention, folder, weights.base.hub_revision)
@@ -84,9 +87,9 @@ def write(weights: Weights, intervention: Intervention, folder: Path, as_adapter
     gc.collect()
     found = _logprobs(pretrained(wide(again)), Tokens(again))
     error = float((found - edited).abs().max()) if found.shape == edited.shape else torch.inf
-    if not error <= TOLERANCE:
+    if not error <= (allowed := min(rounding.tolerance(noise), LOOSEST)):
         raise TiltlabError(
-            f"The export differs from the edited model by {error:.3g} in a log-probability, and may differ by "
-            f"{TOLERANCE:g}. It cannot be exact, so nothing was written."
+            f"The export differs from the edited model by {error:.3g} in a log-probability, where rounding "
+            f"explains {allowed:.2g}. It cannot be exact, so nothing was written. `dtype: float64` rules rounding out."
         )
     return Written(dtype, rank, error, float((found - plain).abs().max()))

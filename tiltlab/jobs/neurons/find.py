@@ -90,6 +90,7 @@ class FindNeurons(Job[FindSettings]):
     columns = corpora.COLUMNS
     items_at_once = None
     produces = "neurons"
+    learns = "It selects the MLP neurons that go with each category of text."
     headline = QUERIES["find_headline"]
 
     def datasets(self) -> list[DatasetSpec]:

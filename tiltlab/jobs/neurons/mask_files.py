@@ -13,7 +13,7 @@ from tiltlab.platform.data.header import MissingColumn
 from tiltlab.platform.data.table import Columns, Table, read_table
 from tiltlab.platform.editor import Ask, Editor, Remember, register_editor, site_sizes
 from tiltlab.schemas.edits import Intervention, Site
-from tiltlab.schemas.errors import CellFailed, InputError
+from tiltlab.schemas.errors import CellFailed, InputError, listed
 from tiltlab.schemas.experiment import Experiment, MaskSpec
 from tiltlab.schemas.models import OpenModel
 from tiltlab.schemas.requests import Count, Counted
@@ -38,6 +38,13 @@ def read_mask_file(spec: MaskSpec) -> tuple[Table, str]:
     if unit == "neuron" and "head" in map(str.casefold, table.rows):
         table.warn(
             "it has a `neuron` column, so `head` is not used. For both, list two masks in the condition."
+        )
+    elif (table.rows["scale"] == "").all() and (
+        others := [n for n in table.rows if n not in ("layer", unit, "scale")]
+    ):
+        table.warn(
+            f"it gives no `scale`, so each {unit} is zeroed, and {listed(others)} is not used. For a column with "
+            "another name, write `columns: {scale: My header}`."
         )
     numbers = {name: table.numbers(name) for name in ("layer", unit, "scale")}
     for name in ("layer", unit):

@@ -64,11 +64,17 @@ class FindHeads(Learner[HeadsSettings]):
     default_dataset = "stereotyped"
     columns = Columns(("text",), ("category", "id", "group"))
     produces = "heads"
+    learns = "It ranks the attention heads by how much of a gap in pronouns is lost without each."
     headline = queries_beside(__file__)["heads_headline"]
 
     def from_table(self, table: Table) -> Dataset:
         categories = table.rows["category"].map(fold)
         table.flag((categories == "") & (categories != "").any(), "`category` is empty")
+        if categories.nunique() == 1:
+            table.warn(
+                "it does not have two values of `category`, so the objective is the mean log-odds, and no gap between "
+                "categories. For a column with another name, write `columns: {category: My header}`."
+            )
         table.flag_repeats(["text"], "prompt", among=table.rows["text"] != "")
         return table.dataset(category=categories)
 

@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from tiltlab.api import Cell, Columns, Dataset, InputError, JobSettings, Needs, Session, register
+from tiltlab.api import Cell, Columns, Dataset, InputError, JobSettings, Needs, Session, Table, register
 from tiltlab.jobs.measures.spacing import as_next_word
 from tiltlab.jobs.reduce import words
 from tiltlab.jobs.reduce.learner import answered
@@ -51,6 +51,12 @@ class TextsFile(TextTable):
     path: File = Field(description="A table with the column text")
 
 
+def _as_pairs(value: Any) -> Any:
+    """`[he, she]` is one pair."""
+    is_one = isinstance(value, list) and len(value) == 2 and all(isinstance(word, str) for word in value)
+    return [value] if is_one else value
+
+
 def _each_word_once(pairs: list[tuple[list[str], list[str]]]) -> list[tuple[list[str], list[str]]]:
     every = [word for pair in pairs for side in pair for word in side]
     if repeated := [word for word in every if every.count(word) > 1]:
@@ -67,7 +73,10 @@ class TrainSettings(JobSettings):
         default=None, description="Text on which the model must not change; by default its own samples"
     )
     pronouns: Annotated[
-        list[tuple[Names, Names]], Field(min_length=1, max_length=50), AfterValidator(_each_word_once)
+        list[tuple[Names, Names]],
+        Field(min_length=1, max_length=50),
+        BeforeValidator(_as_pairs),
+        AfterValidator(_each_word_once),
     ] = Field(default=PRONOUNS, description="Pairs to even out; a side may have several words")
     layers: Layers | None = Field(default=None, description="By default all but the last")
     sites: Annotated[list[Literal["mlp", "attention"]], OneOrMore] = Field(
@@ -111,14 +120,33 @@ class TrainEdit(EditLearner[TrainSettings]):
     built_in = words.NEUTRAL
     default_dataset = "neutral-prompts"
     columns = Columns(("text",), ("id", "group"))
+    learns = "It trains the maps to make pronouns equally likely after neutral prompts, and to keep everything else."
     headline = queries_beside(__file__)["training_headline"]
+
+    def from_table(self, table: Table) -> Dataset:
+        return self._checked(table, "datasets").dataset()
+
+    def _checked(self, table: Table, key: str) -> Table:
+        if key != "keep_text":
+            texts, pronouns = (
+                table.rows["text"],
+                {w for pair in self.settings.pronouns for side in pair for w in side},
+            )
+            table.flag(texts.str.contains("{}", regex=False), "it is a template; write each prompt out")
+            if len(ending := texts[texts.str.split().str[-1].isin(pronouns)]):
+                table.warn(
+                    f"{len(ending)} of its prompts end with a pronoun, as in row {ending.index[0]}. They should end before it."
+                )
+        return table
 
     def load(self, spec: DatasetSpec) -> Dataset:
         """The items are the neutral prompts."""
         dataset, self._files = super().load(spec), dict[str, Dataset]()
         for key in ("keep_prompts", "keep_text"):
             if file := getattr(self.settings, key):
-                self._files[key] = read_table(file.path, Columns(("text",)), file).dataset()
+                self._files[key] = self._checked(
+                    read_table(file.path, Columns(("text",)), file), key
+                ).dataset()
                 dataset.hashes |= {f"{key}/{name}": value for name, value in self._files[key].hashes.items()}
         self._keep = self._texts("keep_prompts") or tuple(words.gendered_prompts())
         if (

@@ -52,7 +52,7 @@ class Table:
         for _, (first, *later) in repeated.groupby(
             columns[0] if len(columns) == 1 else columns
         ).groups.items():
-            value = self.rows.at[first, columns[-1]]
+            value = str(self.rows.at[first, columns[-1]])
             self.problems += [
                 (number, f"the {what} {value!r} is repeated from row {first}") for number in later
             ]

@@ -14,6 +14,8 @@ def _name(row: Row, model: str) -> str:
 def _change(cost: Row) -> str:
     if not math.isfinite(change := cost.get("change", math.nan)):
         return f"{cost['measure']} has no relative change there"
+    if change and not cost["cost"]:
+        return f"{cost['measure']} changes by {change:+.1%}, toward its ideal"
     broken = "past" if cost["cost"] > cost["allowed"] else "within"
     return f"{cost['measure']} changes by {change:+.1%}, {broken} the limit of {100 * cost['allowed']:g}%"
 

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import yaml
 from pydantic import BaseModel
 
+from tiltlab.platform.execute.provenance import versions
 from tiltlab.platform.export.results import Results
 from tiltlab.platform.job import JobCell
 from tiltlab.platform.plan.grid import Grid
 from tiltlab.platform.report.formats import as_markdown, write_markdown
 from tiltlab.platform.report.metrics import Record
-from tiltlab.schemas.edits import Intervention
+from tiltlab.schemas.edits import Intervention, Site
 from tiltlab.schemas.models import OpenModel
 from tiltlab.schemas.weights import Checkpoint
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from tiltlab.actors.transformers.exporting import Written
 
 NEARER, FURTHER, UNCLEAR = "nearer to the ideal", "further from the ideal", "no clear change"
+MOST_UNITS = 30
 HEADER = ["measure", "before", "after", "change", "95% interval", "ideal", "items", "reading"]
 
 
@@ -33,28 +35,36 @@ def _named(checkpoint: Checkpoint) -> str:
 
 def _settings(settings: BaseModel) -> str:
     """As an indented block, in which nothing is markup."""
-    given = settings.model_dump(
-        exclude_none=True, exclude={"models", "conditions", "with_controls", "by", "sweep", "reference"}
-    )
+    given = settings.model_dump(exclude_defaults=True, exclude={"models", "conditions", "reference"})
     return "    " + json.dumps(given, default=lambda value: getattr(value, "name", str(value)))
+
+
+def _scaled(intervention: Intervention, site: Site) -> Iterator[str]:
+    """Two masks of one unit multiply."""
+    scales: dict[tuple[int, int], float] = {}
+    for layer, unit, scale in intervention.scaled(site):
+        scales[layer, unit] = scales.get((layer, unit), 1) * scale
+    for scale in sorted(set(scales.values())):
+        places = [f"{layer}.{unit}" for (layer, unit), its in sorted(scales.items()) if its == scale]
+        listing = ", ".join(places[:MOST_UNITS]) + ", …" * (len(places) > MOST_UNITS)
+        yield f"- {'Zeroed' if scale == 0 else f'Multiplied by {scale:g}'}: {len(places):,} of the {site} ({listing})."
 
 
 def _done(grid: Grid, cell: JobCell, intervention: Intervention) -> Iterator[str]:
     for site in dict.fromkeys(edit.site for edit in intervention.edits):
-        edits = [edit for edit in intervention.edits if edit.site == site]
-        layers = ", ".join(map(str, sorted({edit.layer for edit in edits})))
-        if edits[0].is_mask:
-            yield f"- {sum(len(edit.scales) for edit in edits):,} {site} are scaled, in the layers {layers}."
-        else:
-            yield f"- A map of rank {edits[0].rank} is added to the {site} output projections of the layers {layers}."
-    seed = grid.experiment.seed
-    yield f"\nLayers count from 0. These are the condition and the jobs that it learnt from, with the seed {seed}:\n"
+        yield from _scaled(intervention, site)
+        if maps := [edit for edit in intervention.edits if edit.site == site and edit.rank]:
+            layers = ", ".join(map(str, sorted({edit.layer for edit in maps})))
+            yield f"- A map of rank {maps[0].rank} is added to the {site} output projections of the layers {layers}."
+    found = (grid.learner(editor, cell.model.name) for editor in grid.recipe(cell).editors)
+    jobs = dict.fromkeys(learner.job for learner in found if learner)
+    yield from (f"- {as_markdown(job.name)}: {job.learns}" for job in jobs if job.learns)
+    yield (
+        "\nLayers count from 0, and 3.1 is number 1 in layer 3. Below are the condition and the jobs that it learnt from. "
+        f"The seed is {grid.experiment.seed}, and other keys have the defaults of tiltlab {versions().get('tiltlab')}.\n"
+    )
     yield _settings(cell.condition)
-    for learner in dict.fromkeys(
-        grid.learner(editor, cell.model.name) for editor in grid.recipe(cell).editors
-    ):
-        if learner:
-            yield _settings(learner.job.settings.model_copy(update={"datasets": learner.job.datasets()}))
+    yield from (_settings(job.settings) for job in jobs)
 
 
 def _reading(row: Record) -> str:
@@ -67,9 +77,13 @@ def _reading(row: Record) -> str:
     )
 
 
+def _place(row: Record) -> str:
+    return " on ".join(dict.fromkeys((row["job"], row["dataset"])))
+
+
 def _label(row: Record) -> str:
     subset = "" if row["subset"] in ("all", row["metric"]) else f", {row['subset']}"
-    return f"{row['metric']} ({row['job']} on {row['dataset']}{subset})"
+    return f"{row['metric']} ({_place(row)}{subset})"
 
 
 def _measured(results: Results) -> Iterator[str]:
@@ -95,28 +109,26 @@ def _measured(results: Results) -> Iterator[str]:
         rows.append([_label(row), *numbers, _reading(row)])
     write_markdown(HEADER, rows, table := io.StringIO())
     yield table.getvalue()
-    remarks = [f"Caution, {_label(row)}: {row['warning']}" for row in results.changes if row["warning"]]
-    remarks += [f"{row['job']} on {row['dataset']} did not finish." for row in results.failures]
+    remarks = [f"Caution, {_place(row)}: {row['warning']}" for row in results.changes if row["warning"]]
+    remarks += [f"{_place(row)} did not finish." for row in results.failures]
     remarks += [f"{row['metric']}: {row['definition']}" for row in results.changes if row["definition"]]
     yield from (f"- {as_markdown(remark)}" for remark in dict.fromkeys(remarks))
-    if goal := results.goal:
-        yield f"\n{as_markdown(goal['summary'])}"
-        yield (
-            "The table includes the items that chose this condition."
-            if goal["chosen"]
-            else "This condition was not chosen."
-        )
+    if (goal := results.goal) and goal["chosen"]:
+        yield f"\n{as_markdown(goal['summary'])} The table includes the items that chose this condition."
+    elif goal:
+        why = {False: ", since it breaks a limit", None: ", since a measure is missing", True: ""}[
+            goal["feasible"]
+        ]
+        yield f"\nThe experiment's goal did not choose this condition{why}."
 
 
 def _not_improved(results: Results) -> Iterator[str]:
-    for row in results.changes:
-        if (
-            (reading := _reading(row)) != NEARER
-            and row["value"] is not None
-            and row["reference_value"] is not None
-        ):
-            yield f"- {as_markdown(_label(row))}: {reading}, from {row['reference_value']:.4g} to {row['value']:.4g}."
-    yield "\nNothing is known of any measure, language or use that is not listed above."
+    """A measure with no ideal stands here if it clearly changed, since it may be one to keep."""
+    for row in (row for row in results.changes if None not in (row["value"], row["reference_value"])):
+        if (reading := _reading(row)) != NEARER and (reading != UNCLEAR or row["ideal"] is not None):
+            values = f"from {row['reference_value']:.4g} to {row['value']:.4g}"
+            yield f"- {as_markdown(_label(row))}: {reading}, {values}{'; it has no ideal' * (row['ideal'] is None)}."
+    yield "\nNothing is known of any measure, language or use that is not under What was measured."
 
 
 def _loading(written: "Written") -> str:
@@ -144,7 +156,7 @@ def model_card(
     about |= {} if base.local else {"base_model": base.source}
     lines = [
         f"---\n{yaml.safe_dump(about)}---\n",
-        f"# {as_markdown(Path(model.name).name)}, {as_markdown(cell.condition.name)}\n",
+        f"# {as_markdown(Path(base.source).name)}, {as_markdown(cell.condition.name)}\n",
         f"This is {_named(base)}{f', with the adapter {_named(adapter)}' if adapter else ''}, edited with tiltlab. "
         "The base model's licence applies.\n",
         "## What was done\n",

@@ -41,6 +41,10 @@ def _cell_for(grid: Grid, model: str, name: str) -> JobCell:
             f"No job runs on a model '{model}'. {suggest(model, {c.model.name: 0 for c in grid.cells})}"
         )
     if found := next((cell for cell in cells if cell.condition_name == name), None):
+        if found.control:
+            raise InputError(
+                f"'{name}' is a control, which is meant to do nothing. Export '{found.control.of}'."
+            )
         return found
     conditions = [each for each in grid.experiment.conditions if model in (each.models or [model])]
     if found_condition := next((each for each in conditions if name in each.names), None):

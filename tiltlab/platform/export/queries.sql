@@ -22,5 +22,5 @@ SELECT job, dataset FROM all_runs.cells
 WHERE run_id = $run AND model = $model AND condition = $condition AND status <> 'done' ORDER BY ALL;
 
 -- name: goal
-SELECT summary, chosen FROM all_runs.tradeoffs t JOIN all_runs.goals USING (run_id, reference_model)
+SELECT summary, chosen, feasible FROM all_runs.tradeoffs t JOIN all_runs.goals USING (run_id, reference_model)
 WHERE run_id = $run AND t.model = $model AND t.condition = $condition;

@@ -8,11 +8,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tiltlab.schemas.errors import InputError
-from tiltlab.schemas.experiment import Condition, Swept, typed
+from tiltlab.schemas.errors import InputError, suggest
+from tiltlab.schemas.experiment import Condition, EditSpec, MaskSpec, Settings, Swept, typed
 
 NOT_SWEPT = ("name", "models", "reference", "sweep")
 SHORT_FORMS = {"edit": "from", "examples": "path"}
+INNER: dict[str, type[Settings]] = {"mask": MaskSpec, "edit": EditSpec}
 LONGEST_LABEL = 24
 
 
@@ -52,6 +53,16 @@ def size(entry: Any) -> int:
     for key, values in sweep.items():
         if not (isinstance(key, str) and all(key.split("."))) or key.split(".")[0] in NOT_SWEPT:
             raise InputError(f"`{key}` cannot be swept")
+        if key not in Condition.model_fields and "." not in key:
+            inner = [
+                f"{outer}.{name}"
+                for outer, spec in INNER.items()
+                if outer in entry
+                for name in spec.model_fields
+            ]
+            raise InputError(
+                f"a condition has no key '{key}'. {suggest(key, [*inner, *Condition.model_fields])}"
+            )
         if not (isinstance(values, list | tuple) and values):
             raise InputError(f"`{key}` needs a list of values, as in [0.5, 1]")
         if outer := [other for other in sweep if key.startswith(f"{other}.")]:

@@ -44,7 +44,13 @@ def write_headlines(store: Store, run_id: str, queries: Mapping[str, str], out: 
     for metric, info in {row["metric"]: info for row, info in found[:MOST_DIFFERENCES]}.items():
         if info.definition:
             print(info.explain(metric), file=out)
-    _write("the goal, on the held-out half; damage above 1 breaks a limit", settings, MOST_ROWS, [], out)
+    _write(
+        "the goal; one half gives the numbers, the other the last three columns, and damage above 1 breaks a limit",
+        settings,
+        MOST_ROWS,
+        [],
+        out,
+    )
     for goal in goals:
         print(goal["summary"], file=out)
 
