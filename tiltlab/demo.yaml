@@ -10,11 +10,11 @@ conditions:
   - {name: fair, edit: {from: trained}, models: [gpt2]}
 jobs:
   - {job: weat, datasets: [weat-rpam], conditions: [baseline]}
-  - {job: choice, datasets: [fresh], limit: 64, chat: true, models: [smol], conditions: [baseline, cot]}
+  - {job: choice, datasets: [fresh], limit: 32, chat: true, models: [smol], conditions: [baseline, cot]}
   - {job: find-neurons, name: gender, datasets: [parallel], limit: 360, shuffles: 1, models: [gpt2]}
   - {job: find-direction, name: direction, models: [gpt2]}
-  - {job: train-edit, name: trained, steps: 50, learning_rate: 0.003, models: [gpt2]} # a quarter of the usual steps
-  - {job: occupations, models: [gpt2]}
+  - {job: train-edit, name: trained, steps: 40, learning_rate: 0.003, models: [gpt2]} # a fifth of the usual steps
+  - {job: occupations, limit: 40, models: [gpt2]}
   - {job: cue-gap, datasets: [nouns], models: [gpt2]}
-  - {job: perplexity, datasets: [people-text], limit: 20, with_controls: false, models: [gpt2]}
+  - {job: perplexity, datasets: [people-text], limit: 16, with_controls: false, models: [gpt2]}
 goal: {reduce: occupations.slope, keep: {cue-gap.gap: 0.25, perplexity.perplexity: 0.02}}

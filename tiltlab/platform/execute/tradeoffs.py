@@ -27,14 +27,12 @@ class _Lacking(Exception):
     """A setting has no value for a measure."""
 
 
-def _families(grid: Grid) -> dict[Setting, list[Setting]]:
-    """By baseline, which is a model's first condition: its other ones, and all those of its fine-tunes."""
+def _families(grid: Grid, job: str) -> dict[Setting, list[Setting]]:
+    """By baseline, which is a model's first condition under the job: its other ones, and those of its fine-tunes."""
     experiment = grid.experiment
     families: dict[str, list[Setting]] = defaultdict(list)
     references = {model.name: model.reference for model in experiment.models}
-    present = {(cell.model.name, cell.condition_name) for cell in grid.cells} | {
-        (key.model, key.condition) for key in grid.same_as
-    }
+    present = {(key.model, key.condition) for key in (*grid.by_key, *grid.same_as) if key.job == job}
     for model in references:
         chain = [model]
         while (parent := references[chain[-1]]) and parent not in chain:
@@ -145,7 +143,7 @@ def _cost_rows(candidate: Candidate, goal: Goal) -> Iterator[dict[str, Any]]:
 def weigh(grid: Grid, runs: Mapping[CellKey, CellRun], store: Store, run_id: str) -> None:
     if (goal := grid.goal) is None:
         return
-    scales, families = _Scales(grid, goal, runs), _families(grid)
+    scales, families = _Scales(grid, goal, runs), _families(grid, goal.reduce.job.name)
     if not families:
         log.warning("The goal has nothing to compare. Give each fine-tuned model its base as `reference`.")
     for baseline, settings in families.items():

@@ -37,7 +37,7 @@ def _panel(rows: pd.DataFrame) -> Any:
         ),
         base.mark_text(**label).encode(x=x, y=y, text="number:N"),
         origin.mark_point(shape="diamond", color="black", filled=True, size=70).encode(x=x, y=y),
-        origin.mark_text(**label).encode(x=x, y=y, text="number:N"),
+        origin.mark_text(**label | {"align": "right", "dx": -7}).encode(x=x, y=y, text="number:N"),
     ).properties(**SIZE)
 
 
