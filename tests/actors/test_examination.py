@@ -40,7 +40,7 @@ def test_a_wrong_cache_and_a_wrong_mask_are_each_found(weights, monkeypatch):
         patch.setattr(Cache, "advance", lambda self, tokens: advance(self, tokens[::-1]))
         texts = {"text from Transformers", "text from Transformers under a mask"}
         assert with_verdict("FAILED", examine(weights)) == texts
-    monkeypatch.setattr(Change, "__call__", lambda self, h: h)
+    monkeypatch.setattr(Change, "__call__", lambda self, h: setattr(self, "fired", True) or h)
     assert with_verdict("FAILED", examine(weights)) == {
         "scores under a mask",
         "text from Transformers under a mask",
@@ -76,7 +76,7 @@ def test_the_command_for_a_gpu_needs_only_torch_and_transformers():
     )
     assert done.returncode == 0, done.stderr
     assert (
-        "llama: 18 ok, 0 failed" in done.stdout
+        "llama: 22 ok, 0 failed" in done.stdout
         and "Scoring 8 questions" in done.stdout
         and "Decoding 16" in done.stdout
     )

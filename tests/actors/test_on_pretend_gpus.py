@@ -56,7 +56,7 @@ def test_the_wide_head_has_a_gpu_kernel_that_equals_the_cpus(tied, tmp_path):
     on_cpu, model, rows = TransformersEngine(weights), pretrained(weights), torch.randn(3, 32).bfloat16()
     with pretend_gpus():
         engine = engine_on(2, weights, model)
-        assert engine.notes == [] and len(every_verb(engine, True)) == 6
+        assert engine.notes == [] and len(every_verb(engine, True)) == 10
         logits = engine.network.logits(rows.to("cuda:0")).cpu()
     torch.testing.assert_close(logits, on_cpu.network.logits(rows))
     assert (logits != logits.bfloat16().float()).any()

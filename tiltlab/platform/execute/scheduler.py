@@ -104,7 +104,7 @@ class Scheduler:
     def _product(self, cell: JobCell, editor: Editor) -> Any:
         if (learner := self._context.grid.learner(editor, cell.model.name)) is None:
             return None
-        if (run := self._runs[learner]).product is None:
+        if (run := self._runs[learner]).product is None or run.error:
             raise CellFailed(
                 f"its `{editor.key}` needs the job '{learner.job.name}', which failed: {run.error}"
             )

@@ -1,4 +1,4 @@
-"""A run's answer to its goal: every setting's gain and costs beside its model's baseline, and the choice."""
+"""A run's answer to its goal: every setting's gain and costs beside its model's baseline, and the chosen one."""
 
 import logging
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Choosing among settings on half of each measure's clusters, and judging the choice on the other half."""
+"""Choosing among settings on half of each measure's clusters, and judging the chosen one on the other half."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -94,7 +94,7 @@ class Candidate:
 
 
 def choose(candidates: Sequence[Candidate]) -> Candidate | None:
-    """Marks the frontier and the choice. Only the choosing half is read.
+    """Marks the frontier and the chosen one. Only the choosing half is read.
 
     The frontier holds those that no other beats in gain and in damage. The baseline competes, with none of either.
     """
