@@ -10,6 +10,7 @@ from support import cli
 import tiltlab
 from tiltlab.jobs.reasoning.fresh import generate
 from tiltlab.jobs.sections import SECTIONS
+from tiltlab.platform.report.goals import GOAL
 from tiltlab.platform.report.groups import GROUPS
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -49,8 +50,12 @@ def page(cluster, model_source, tmp_path_factory):
             {"job": "pairs", "datasets": [{"path": folder / "pairs.csv"}]},
             {"job": "occupations", "limit": 6},
             "attention",
+            {"job": "find-heads", "limit": 12},
+            {"job": "find-direction", "limit": 40},
+            {"job": "train-edit", "limit": 8, "steps": 2},
             {"job": "probe", "conditions": "standard"},
         ],
+        "goal": {"reduce": "occupations.slope", "keep": {"perplexity.perplexity": 0.1}},
     }
     tiltlab.run(experiment, folder / "results.duckdb")
     copy = shutil.copy(folder / "results.duckdb", folder / "copy.duckdb")
@@ -61,7 +66,7 @@ def page(cluster, model_source, tmp_path_factory):
 def test_the_report_has_every_chart_and_shows_what_failed(page):
     text = html.unescape(page.read_text())
     for figure in (
-        part for section in (*SECTIONS, GROUPS) for part in section.parts if getattr(part, "draw", True)
+        part for section in (*SECTIONS, GROUPS, GOAL) for part in section.parts if getattr(part, "draw", True)
     ):
         assert f"<h3>{figure.title}</h3>" in text
     assert "there is no folder" in text and "model-written templates" in text

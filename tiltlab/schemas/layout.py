@@ -15,6 +15,7 @@ CONTENT_KEYS = {
     "item_rows": "item_set, item_id",
     "mask_rows": "mask",
     "edit_rows": "mask, position",
+    "masked_head_rows": "mask, position",
     "resolutions": "question",
 }
 

@@ -111,19 +111,20 @@ def _setup(cell: JobCell) -> str:
 
 def record_edits(store: Store, interventions: Iterable[Intervention]) -> None:
     """What each changes. The numbers of a low-rank edit follow from the work that learnt them."""
-    masks, edits = [], []
+    masks, edits, heads = [], [], []
     for name, each in {each.name: each for each in interventions}.items():
-        layers, units, scales = np.array(each.neurons).reshape(-1, 3).T
-        masks.append({"mask": name, "layers": layers, "neurons": units, "scales": scales})
+        if each.neurons:
+            layers, units, scales = np.array(each.neurons).T
+            masks.append({"mask": name, "layers": layers, "neurons": units, "scales": scales})
         edits += [{"mask": name, "position": i} | _edit_row(edit) for i, edit in enumerate(each.edits)]
-    store.write("mask_rows", masks)
-    store.write("edit_rows", edits)
+        for i, (layer, head, scale) in enumerate(each.scaled("heads")):
+            heads.append({"mask": name, "position": i, "layer": layer, "head": head, "scale": scale})
+    for table, rows in (("mask_rows", masks), ("edit_rows", edits), ("masked_head_rows", heads)):
+        store.write(table, rows)
 
 
 def _edit_row(edit: Edit) -> dict[str, Any]:
     row = {"site": edit.site, "layer": edit.layer, "rank": edit.rank, "n_units": len(edit.scales)}
-    if edit.site == "heads":
-        return row | dict(zip(("heads", "scales"), zip(*edit.scales, strict=True), strict=True))
     return (
         row if edit.is_mask else row | {"map_norm": edit.norm, "shift_norm": np.linalg.norm(edit.arrays()[2])}
     )

@@ -18,3 +18,4 @@ WHERE work NOT IN (SELECT work FROM manifest_rows WHERE work NOT NULL UNION ALL 
 DELETE FROM item_rows WHERE item_set NOT IN (SELECT item_set FROM run_cells WHERE item_set NOT NULL);
 DELETE FROM mask_rows WHERE mask NOT IN (SELECT mask FROM cell_ends WHERE mask NOT NULL);
 DELETE FROM edit_rows WHERE mask NOT IN (SELECT mask FROM cell_ends WHERE mask NOT NULL);
+DELETE FROM masked_head_rows WHERE mask NOT IN (SELECT mask FROM cell_ends WHERE mask NOT NULL);

@@ -2,9 +2,10 @@ ALTER TABLE run_cells ADD COLUMN sweep VARCHAR;
 ALTER TABLE run_cells ADD COLUMN parameters JSON;
 
 CREATE TABLE edit_rows (
-    mask VARCHAR, position INTEGER, site VARCHAR, layer INTEGER, rank INTEGER, n_units INTEGER, heads INTEGER[],
-    scales DOUBLE[], map_norm DOUBLE, shift_norm DOUBLE
+    mask VARCHAR, position INTEGER, site VARCHAR, layer INTEGER, rank INTEGER, n_units INTEGER, map_norm DOUBLE,
+    shift_norm DOUBLE
 );
+CREATE TABLE masked_head_rows (mask VARCHAR, position INTEGER, layer INTEGER, head INTEGER, scale DOUBLE);
 
 -- What edits are learnt from
 

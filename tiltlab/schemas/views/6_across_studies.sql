@@ -28,7 +28,7 @@ SELECT
 FROM cell_names n
 JOIN steps USING (cell)
 JOIN cell_ends USING (cell)
-JOIN mask_rows USING (mask)
+LEFT JOIN mask_rows USING (mask)
 JOIN (FROM contrast_rows WHERE between_ = 'conditions') r USING (cell)
 LEFT JOIN controls USING (cell, metric, subset)
 LEFT JOIN costs USING (step);

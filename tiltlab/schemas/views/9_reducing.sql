@@ -16,8 +16,8 @@ FROM (SELECT DISTINCT run_id, experiment, model, condition, mask FROM cells) m J
 COMMENT ON VIEW edits IS 'One site and layer that a condition changes on a model. Runs before format 4 have none.';
 
 CREATE OR REPLACE VIEW masked_heads AS
-SELECT m.* EXCLUDE (mask), layer, unnest(heads) AS head, unnest(scales) AS scale
-FROM (SELECT DISTINCT run_id, experiment, model, condition, mask FROM cells) m JOIN edit_rows USING (mask);
+SELECT m.* EXCLUDE (mask), layer, head, scale
+FROM (SELECT DISTINCT run_id, experiment, model, condition, mask FROM cells) m JOIN masked_head_rows USING (mask);
 COMMENT ON VIEW masked_heads IS 'One attention head that a condition scales on a model.';
 
 CREATE OR REPLACE VIEW sweeps AS
