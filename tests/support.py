@@ -24,6 +24,7 @@ ROOT = Path(__file__).parent.parent
 GPT2, SMOL, PYTHIA = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-70m"
 
 TINY = ARCHITECTURES
+OWN_TEXT = {"keep_text": ROOT / "examples/starts.csv"}  # spares train-edit the sampling of its own
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from edit_support import with_plain_hooks
-from support import GPT2, plain_model, plain_score, public
+from support import GPT2, OWN_TEXT, plain_model, plain_score, public
 
 import tiltlab
 from tiltlab.jobs.reduce import words
@@ -152,7 +152,9 @@ def test_a_mask_takes_the_significant_heads_of_the_attention_job(cluster, tiny, 
 
 
 def test_training_that_diverges_fails_its_conditions_and_stores_nothing(cluster, tiny, store):
-    experiment = experiment_of(tiny, [{"name": "fair", "edit": "trained"}], TRAIN | {"learning_rate": 100})
+    experiment = experiment_of(
+        tiny, [{"name": "fair", "edit": "trained"}], TRAIN | OWN_TEXT | {"learning_rate": 100}
+    )
     errors = tiltlab.run(experiment, store).errors
     assert len(errors) == 2 and all("diverged" in error for error in errors.values())
     assert list(gaps(store).index) == ["baseline"]

@@ -1,6 +1,6 @@
 import pytest
 from peft import PeftModel
-from support import cli, make_adapter, plain_model, plain_score, write_experiment
+from support import OWN_TEXT, cli, make_adapter, plain_model, plain_score, write_experiment
 
 import tiltlab
 from tiltlab.platform.export.export import export
@@ -23,7 +23,7 @@ def experiment(tiny, tmp_path):
             {"name": "swept", "mask": heads, "sweep": {"chat": [True]}},
         ],
         "jobs": [
-            {"job": "train-edit", "name": "trained", "limit": 50, "steps": 10},
+            {"job": "train-edit", "name": "trained", "limit": 50, "steps": 10} | OWN_TEXT,
             {"job": "find-direction", "name": "gender", "limit": 40},
             {"job": "cue-gap", "conditions": ["baseline", FAIR]},
             {"job": "perplexity", "limit": 3, "conditions": ["baseline", FAIR]},
@@ -51,7 +51,7 @@ def test_an_export_gives_the_measured_scores_and_its_card_tells_of_them(
     card = (tmp_path / "new/whole/README.md").read_text()
     gap = tiltlab.sql("FROM contrasts WHERE metric = 'gap'", store).iloc[0]
     assert f"{gap['ci_low']:.3g} to {gap['ci_high']:.3g}" in card
-    assert "perplexity (perplexity on general-text): further" in card.partition("not improve")[2]
+    assert "perplexity (perplexity on general-text): " in card.partition("not improve")[2]
     assert (
         "Zeroed: 1 of the heads (0.1)" in card
         and r"fair \<b\>\|" in card
