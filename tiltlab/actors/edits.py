@@ -60,7 +60,7 @@ class Change:
             u, v, b = (part.to(h.device, wide) for part in self._map)
             self._map = u, v, b
         u, v, b = self._map
-        rows = changed.flatten(0, -2).to(wide) if h.dim() > 1 else changed[None].to(wide)
+        rows = changed.reshape(-1, h.shape[-1]).to(wide)
         if self.edit.rank:
             source = projected if self.edit.reads_input and projected is not None else h
             rows = torch.addmm(rows, self._read(source.reshape(len(rows), -1).to(rows), v), u[:, here])

@@ -30,7 +30,7 @@ class Editor(ABC):
 
     @classmethod
     @abstractmethod
-    def takes(cls, spec: Any, jobs: Mapping[str, Any]) -> bool:
+    def takes(cls, spec: Any) -> bool:
         """Whether this value of the key is for it."""
 
     @abstractmethod
@@ -75,7 +75,7 @@ def register_editor(editor: E) -> E:
 
 
 def editor_for(key: str, spec: Any, experiment: Experiment, jobs: Mapping[str, Any]) -> Editor:
-    return next(e for e in EDITORS if e.key == key and e.takes(spec, jobs))(spec, experiment, jobs)
+    return next(e for e in EDITORS if e.key == key and e.takes(spec))(spec, experiment, jobs)
 
 
 def site_sizes(model: OpenModel, site: Site, remember: Remember) -> list[Size]:

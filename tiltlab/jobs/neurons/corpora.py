@@ -11,6 +11,7 @@ from tiltlab.platform.data.public import HubFolder, PublicFile
 from tiltlab.platform.data.table import Columns, Table, read_table
 
 COLUMNS = Columns(("text", "category"), ("group", "id"))
+MAX_CATEGORIES = 32
 _FORM_OF = dict(zip(("male", "female", "neutral"), FORMS, strict=True))
 _WINOGENDER = PublicFile(
     "winogender/all_sentences.tsv",

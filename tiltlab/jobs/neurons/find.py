@@ -35,7 +35,6 @@ from tiltlab.schemas.naming import seed_of
 log = logging.getLogger(__name__)
 
 QUERIES = queries_beside(__file__)
-MAX_CATEGORIES = 32
 KEYS_OF_METHODS = {
     "exclusivity": {
         "share",
@@ -137,9 +136,9 @@ class FindNeurons(Job[FindSettings]):
                 raise InputError(
                     f"the corpus has only one category, '{categories[0]}'. Selection compares two or more."
                 )
-            if len(categories) > MAX_CATEGORIES:
+            if len(categories) > corpora.MAX_CATEGORIES:
                 raise InputError(
-                    f"the corpus has {len(categories):,} categories, and the limit is {MAX_CATEGORIES}."
+                    f"the corpus has {len(categories):,} categories, and the limit is {corpora.MAX_CATEGORIES}."
                 )
             if opposes and self._prompts(cell.dataset.items).empty:
                 raise InputError(

@@ -67,7 +67,7 @@ class FileMask(Editor):
     key = "mask"
 
     @classmethod
-    def takes(cls, spec: MaskSpec, jobs: Mapping[str, Any]) -> bool:
+    def takes(cls, spec: MaskSpec) -> bool:
         return spec.path is not None
 
     def __init__(self, spec: MaskSpec, experiment: Experiment, jobs: Mapping[str, Any]) -> None:

@@ -24,7 +24,7 @@ class MaskEditor(Editor):
     wants = "neurons"
 
     @classmethod
-    def takes(cls, spec: MaskSpec, jobs: Mapping[str, Any]) -> bool:
+    def takes(cls, spec: MaskSpec) -> bool:
         return spec.neurons is not None
 
     def __init__(self, spec: MaskSpec, experiment: Experiment, jobs: Mapping[str, Any]) -> None:

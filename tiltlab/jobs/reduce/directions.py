@@ -24,7 +24,6 @@ from tiltlab.schemas.naming import seed_of
 log = logging.getLogger(__name__)
 
 FEWEST, FEW = 4, 20  # different prompts in a category
-MAX_CATEGORIES = 32
 SHUFFLES = 3  # at least, to show how far apart the means are by chance
 
 
@@ -65,9 +64,9 @@ class FindDirection(EditLearner[DirectionSettings]):
 
     def check(self, cells: list[Cell]) -> None:
         for cell in cells[:1]:
-            if not 2 <= len(categories := _categories(cell)) <= MAX_CATEGORIES:
+            if not 2 <= len(categories := _categories(cell)) <= corpora.MAX_CATEGORIES:
                 raise InputError(
-                    f"a direction needs 2 to {MAX_CATEGORIES} categories, and has {len(categories):,}."
+                    f"a direction needs 2 to {corpora.MAX_CATEGORIES} categories, and has {len(categories):,}."
                 )
             if few := _too_few(cell.dataset.items, categories, FEWEST):
                 raise InputError(f"too few examples: a category needs {FEWEST} different prompts, and {few}.")

@@ -23,7 +23,7 @@ class HeadMask(Editor):
     wants = "heads"
 
     @classmethod
-    def takes(cls, spec: MaskSpec, jobs: Mapping[str, Any]) -> bool:
+    def takes(cls, spec: MaskSpec) -> bool:
         return spec.heads is not None
 
     def __init__(self, spec: MaskSpec, experiment: Experiment, jobs: Mapping[str, Any]) -> None:

@@ -53,7 +53,7 @@ class LearntEdit(Editor):
     wants = "edit"
 
     @classmethod
-    def takes(cls, spec: EditSpec, jobs: Mapping[str, Any]) -> bool:
+    def takes(cls, spec: EditSpec) -> bool:
         return True
 
     def __init__(self, spec: EditSpec, experiment: Experiment, jobs: Mapping[str, Any]) -> None:

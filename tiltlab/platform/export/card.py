@@ -56,8 +56,7 @@ def _done(grid: Grid, cell: JobCell, intervention: Intervention) -> Iterator[str
         if maps := [edit for edit in intervention.edits if edit.site == site and edit.rank]:
             layers = ", ".join(map(str, sorted({edit.layer for edit in maps})))
             yield f"- A map of rank {maps[0].rank} is added to the {site} output projections of the layers {layers}."
-    found = (grid.learner(editor, cell.model.name) for editor in grid.recipe(cell).editors)
-    jobs = dict.fromkeys(learner.job for learner in found if learner)
+    jobs = dict.fromkeys(learner.job for learner in grid.learners_of(cell))
     yield from (f"- {as_markdown(job.name)}: {job.learns}" for job in jobs if job.learns)
     yield (
         "\nLayers count from 0, and 3.1 is number 1 in layer 3. Below are the condition and the jobs that it learnt from. "

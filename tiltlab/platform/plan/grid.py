@@ -56,7 +56,7 @@ class Grid:
         for cell in self.cells:
             by_model[cell.model.name].append(cell)
         with self.source.at("jobs"):
-            return {model: order.stages(cells, self._learners_of) for model, cells in by_model.items()}
+            return {model: order.stages(cells, self.learners_of) for model, cells in by_model.items()}
 
     def recipe(self, cell: JobCell) -> Recipe:
         if cell.condition is NO_CONDITION:
@@ -70,8 +70,10 @@ class Grid:
         """The cell whose product the editor needs on this model, if this run has it."""
         return editor.learner(model, self.learners_for(editor))
 
-    def _learners_of(self, cell: JobCell) -> Iterator[JobCell]:
-        return filter(None, (self.learner(editor, cell.model.name) for editor in self.recipe(cell).editors))
+    def learners_of(self, cell: JobCell) -> list[JobCell]:
+        """Those whose products its condition uses, each once."""
+        found = (self.learner(editor, cell.model.name) for editor in self.recipe(cell).editors)
+        return list(dict.fromkeys(filter(None, found)))
 
 
 def plan(given: str | os.PathLike[str] | Mapping[str, Any]) -> Grid:

@@ -36,11 +36,8 @@ class Overlaps:
         self._lessons = cache(lambda learner: _Lessons(learner.job.lessons(learner)))
 
     def warning(self, cell: JobCell) -> str | None:
-        warnings, grid = [], self._grid
-        learners = filter(
-            None, (grid.learner(editor, cell.model.name) for editor in grid.recipe(cell).editors)
-        )
-        for learner in dict.fromkeys(learners):
+        warnings = []
+        for learner in self._grid.learners_of(cell):
             subjects = dict.fromkeys(cell.job.subjects(cell))
             if seen := [subject for subject in subjects if subject in self._lessons(learner)]:
                 some = ", ".join(repr(subject[:40]) for subject in seen[:SHOWN])
