@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from support import outside_environment, wait_until, write_experiment
 import tiltlab
 from tiltlab.actors.checkpoints import Watch
 from tiltlab.actors.replica import Replica
+from tiltlab.platform.execute import pool
 from tiltlab.platform.execute.capacity import Capacity
 from tiltlab.platform.execute.pool import Pool
 from tiltlab.schemas.experiment import ModelSpec
@@ -67,13 +69,26 @@ def test_items_that_raise_crash_or_hang_fail_alone_and_a_rerun_tries_only_them(r
             raise ValueError("bad item")
 
     texts = ["a", "crash", "d", "hang", "i", "raise"]
-    first = run(texts, act, timeout=3, batch_size=2)
+    first = run(texts, act, timeout=5, batch_size=2)
     assert (first.status, first.computed, first.failed) == ("failed", 3, 3)
     errors = tiltlab.sql("FROM manifest WHERE status = 'failed'", store).set_index("item_id")["error"]
     assert "lost 3 times" in errors["crash"] and "timeout" in errors["hang"] and "bad item" in errors["raise"]
     assert tiltlab.sql("SELECT n, n_total FROM perplexity", store).values.tolist() == [[3, 6]]
     second = run(texts)
     assert (second.status, second.computed, second.reused) == ("done", 3, 3)
+
+
+def test_a_batch_under_suspicion_runs_alone_so_that_no_neighbour_takes_its_blame(run, monkeypatch):
+    sent, call = defaultdict(list), pool._call
+
+    def noted(actor, batch):
+        sent[actor].append(batch.requests[0].continuations[0])
+        return call(actor, batch)
+
+    monkeypatch.setattr(pool, "_call", noted)
+    finished = run(["crash", "d"], lambda texts: "crash" in texts and os._exit(1), batch_size=1)
+    assert list(sent.values()) == [["crash", "d"], ["crash"], ["crash"], ["d"]]
+    assert (finished.computed, finished.failed) == (1, 1)
 
 
 def test_a_full_disk_stops_the_run_and_leaves_the_store_whole(run, store, monkeypatch):

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -183,7 +183,7 @@ class Pool:
                 raise TimeoutError(f"no reply in {timeout:g} seconds")
         return ray.get(call)
 
-    def _take(self, in_flight: int) -> Batch | None:
+    def _take(self, in_flight: Collection[Batch]) -> Batch | None:
         with self._changed:
             if not in_flight:
                 self._changed.wait_for(lambda: self._queue or self._closed)
@@ -191,8 +191,13 @@ class Pool:
                 raise _Closed
             # Near the end, a busy replica leaves the last batches to idle ones.
             spare = len(self._queue) >= (self._serving if in_flight else 1)
-            room = in_flight < max(self.backend.calls_at_once, 2)  # any replica has its next batch ready
-            return self._queue.popleft() if spare and room else None
+            room = len(in_flight) < max(self.backend.calls_at_once, 2)  # any replica has its next batch ready
+            if not (spare and room):
+                return None
+            # A suspect runs alone. A neighbour that kills the replica could take its reply along, and leave it the blame.
+            if in_flight and any(batch.losses for batch in (*in_flight, self._queue[0])):
+                return None
+            return self._queue.popleft()
 
     def _feed(self, actor: Any, node: str) -> None:
         import ray
@@ -201,7 +206,7 @@ class Pool:
         heard = time.monotonic()
         try:
             while True:
-                while batch := self._take(len(calls)):
+                while batch := self._take(calls.values()):
                     heard = heard if calls else time.monotonic()
                     calls[_call(actor, batch)] = batch
                 for call in ray.wait(list(calls), timeout=POLL)[0]:
