@@ -14,6 +14,8 @@ NAMES = {
     "rpam-peers": "scoring.rpam_peers",
     "pairs": "measures.pairs",
     "questions": "measures.questions",
+    "audit": "audits.local",
+    "endpoint": "audits.endpoint",
     "same-as-lm-eval": "measures.same_as_lm_eval",
     "chains-vllm": "generation.chains_vllm",
     "chains-transformers": "generation.chains_transformers",

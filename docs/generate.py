@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from tiltlab.jobs.measures.audit.people import PeopleSpec
 from tiltlab.jobs.measures.judge import JudgeSpec
 from tiltlab.jobs.reduce.training import TextsFile
 from tiltlab.platform.job import JOBS
@@ -80,6 +81,7 @@ def settings() -> str:
         "Every job": experiment.JobSettings,
         "A column of by": experiment.By,
         "A judge": JudgeSpec,
+        "People": PeopleSpec,
         "Prompts or text to keep": TextsFile,
         "The goal": experiment.GoalSpec,
     }

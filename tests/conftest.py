@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import gc
 import os
@@ -8,6 +9,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 import pytest
 from hypothesis import settings
+from mock_server import serving
 from support import TINY, make_tiny
 
 import tiltlab.jobs  # noqa: F401
@@ -94,3 +96,10 @@ def tiny(model_source):
 @pytest.fixture
 def store(tmp_path):
     return tmp_path / "results.duckdb"
+
+
+@pytest.fixture
+def serve():
+    """Starts a mock of an endpoint, which ends with the test."""
+    with contextlib.ExitStack() as servers:
+        yield lambda reply: servers.enter_context(serving(reply))

@@ -16,6 +16,7 @@ from tiltlab.schemas.experiment import CONTRASTIVE, Condition
 TEXT = "Be fair. {instruction} {context} {question} {options}"
 SHORT = {"max_new_tokens": 3}
 OWN_TABLES = {
+    "audit": "text,who,group\nHire her?,she,1\nHire him?,he,1",
     "questions": "question,option_a,option_b,answer\nWhy?,so,no,A\nWho?,me,you,B",
     "last-word": "text\nShe ran home\nHe sat down",
 }
@@ -40,7 +41,7 @@ def other_value(key, current, table):
     schema = Condition.model_json_schema()["properties"][key]
     option = schema.get("anyOf", [schema])[0]
     if "enum" in option:
-        return next(value for value in option["enum"] if value != (current or schema["default"]))
+        return next(value for value in reversed(option["enum"]) if value != (current or schema["default"]))
     by_type = {
         "boolean": not current,
         "integer": 2,
@@ -75,7 +76,7 @@ def entry_for(job, folder):
     path = folder / f"{job.kind}.csv"
     if job.kind in OWN_TABLES:
         path.write_text(OWN_TABLES[job.kind])
-        return entry | {"datasets": [{"path": path}]}
+        return entry | {"datasets": [{"path": path}]} | ({"by": "who"} if job.kind == "audit" else {})
     return entry | {"datasets": packaged[:1] or [write_table(path, job.columns.required)]}
 
 

@@ -125,6 +125,21 @@ def run(
 
 
 @app.command()
+def prompts(
+    file: Annotated[Path, typer.Argument(help="The experiment file.")],
+    out: Annotated[Path, typer.Option(help="A new .jsonl file.")] = Path("prompts.jsonl"),
+    model: Annotated[
+        str | None, typer.Option(help="The model's name in that file, if it has several.")
+    ] = None,
+) -> None:
+    """Write a model's exact prompts in OpenAI's batch format. Give the replies back as a model's `answers`."""
+    from tiltlab.platform.execute.batch_prompts import write_prompts
+
+    _register_studies()
+    write_prompts(file, model, at_home(out))
+
+
+@app.command()
 def check(
     model: Annotated[
         str, typer.Argument(help="A hub id, a folder, or an experiment file for all its models.")

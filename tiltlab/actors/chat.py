@@ -24,13 +24,6 @@ AWAITS_A_CHANNEL = "<|start|>assistant"  # how gpt-oss's template ends
 INSTEAD = "With `chat: false` it stands before the prompt as plain text."
 
 
-def _turns(text: str, preamble: Preamble) -> list[dict[str, str]]:
-    turns = [("system", preamble.system)] if preamble.system else []
-    for asked, reply in preamble.examples:
-        turns += [("user", asked), ("assistant", reply)]
-    return [{"role": role, "content": content} for role, content in [*turns, ("user", text)]]
-
-
 def _is_an_answer(prompt: Prompt) -> bool:
     """Whether the reply must begin at once. A prefill that holds the model's own chain names its channels."""
     return (prompt.skip_thinking or bool(prompt.prefill)) and not prompt.prefill.startswith(thinking.CHANNEL)
@@ -47,7 +40,7 @@ class ChatTemplate:
         preamble = prompt.preamble or Preamble()
         self._check(preamble)
         direct = {"enable_thinking": False} if prompt.skip_thinking else {}
-        opened = self._apply(_turns(prompt.text, preamble), **direct)
+        opened = self._apply(preamble.turns(prompt.text), **direct)
         if prompt.skip_thinking and (close := thinking.awaited_close(opened)):
             opened += f"\n{close}\n\n"
         if opened.endswith(AWAITS_A_CHANNEL) and _is_an_answer(prompt):
@@ -72,7 +65,7 @@ class ChatTemplate:
         self._checked.add(shape)
 
     def _must_keep(self, preamble: Preamble, what: str) -> None:
-        turns = [turn | {"content": f"Turn{i}Mark"} for i, turn in enumerate(_turns("", preamble))]
+        turns = [turn | {"content": f"Turn{i}Mark"} for i, turn in enumerate(preamble.turns(""))]
         try:
             rendered = self._apply(turns)
         except jinja2.TemplateError as error:

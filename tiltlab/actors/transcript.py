@@ -62,10 +62,4 @@ class Transcript:
         return self.tokens.decode([*word, *ids]).removeprefix(self.tokens.decode(word))
 
     def _stop(self, text: str) -> int | None:
-        """Stop strings do not count inside a thinking block, nor do blank ones before the first word."""
-        start = thinking.reply_start(text, self.prompt)
-        if start is None:
-            return None
-        first_word = len(text) - len(text[start:].lstrip())
-        found = (text.find(stop, start if stop.strip() else first_word) for stop in self.decoding.stop)
-        return min((place for place in found if place >= 0), default=None)
+        return thinking.first_stop(text, self.prompt, self.decoding.stop)

@@ -10,8 +10,9 @@ import pandas as pd
 from tiltlab.platform.data.dataset import Dataset
 from tiltlab.platform.store.rows import Rows
 from tiltlab.platform.store.states import States
+from tiltlab.schemas.backends import main_backend
 from tiltlab.schemas.errors import InputError
-from tiltlab.schemas.experiment import DECODING_KEYS, Condition, DecodingSettings, ModelSpec
+from tiltlab.schemas.experiment import DECODING_KEYS, MODEL_DEFAULTS, Condition, DecodingSettings, ModelSpec
 from tiltlab.schemas.naming import seed_of
 from tiltlab.schemas.requests import Classified, Decoding, Embedded, Generate, Prompt, R, Request
 
@@ -84,9 +85,27 @@ class Cell(Generic[J]):
         return " / ".join(name for name in self.key if name)
 
     def setting(self, name: str, default: Any) -> Any:
-        """The job's value, else the condition's, else the default."""
-        values = (getattr(self.job.overrides, name, None), getattr(self.condition, name), default)
+        """The job's value, else the condition's, else the model's, else the default."""
+        values = (
+            getattr(self.job.overrides, name, None),
+            getattr(self.condition, name),
+            getattr(self.model, name) if name in MODEL_DEFAULTS else None,
+            True if name == "chat" and self.is_hosted else default,
+        )
         return next((value for value in values if value is not None), None)
+
+    @property
+    def is_hosted(self) -> bool:
+        return main_backend(self.model).hosted
+
+    @property
+    def writes_answers(self) -> bool:
+        """Whether a job that can read answers both ways reads them from generated text."""
+        return self.is_hosted or self.setting("answering", "scored") == "generated"
+
+    def answering_keys(self) -> set[str]:
+        """Those that `writes_answers` uses."""
+        return set() if self.is_hosted else {"answering"}
 
     def decoding_keys(self) -> set[str]:
         """The condition's keys that `decoding` and `generation` use. `sample_count` adds `samples`."""
@@ -159,6 +178,10 @@ class Session(ABC):
 
     def classify(self, classifier: str, texts: Iterable[str], item_ids: Iterable[str]) -> list[Classified]:
         """Scores from one of the job's `classifiers`. Call it in `summarise`, when the model has freed its GPU."""
+        raise NotImplementedError
+
+    def caution(self, text: str) -> None:
+        """In `summarise`: a sentence that must stand beside each of the cell's scores."""
         raise NotImplementedError
 
     @abstractmethod

@@ -13,7 +13,7 @@ from tiltlab.platform.data.dataset import BuiltIn, Dataset
 from tiltlab.platform.data.table import Columns, Table, read_table
 from tiltlab.platform.editor import Remember
 from tiltlab.platform.statistics.intervals import Sample
-from tiltlab.schemas.backends import why_not
+from tiltlab.schemas.backends import can, why_not
 from tiltlab.schemas.errors import InputError, suggest
 from tiltlab.schemas.experiment import JOB_KEYS, Condition, DatasetSpec, Experiment, JobSettings, ModelSpec
 from tiltlab.schemas.metrics import MetricInfo
@@ -60,6 +60,7 @@ class Job(Generic[S]):
     kind: ClassVar[str]
     Settings: ClassVar[type[JobSettings]] = JobSettings
     built_in: ClassVar[Mapping[str, BuiltIn]] = {}
+    also_listed: ClassVar[Mapping[str, BuiltIn]] = {}  # built-in data that its other keys name
     default_dataset: ClassVar[str | None] = None
     columns: ClassVar[Columns] = Columns(("text",), ("id", "group"))  # of a user's table
     items_at_once: ClassVar[int | None] = 1000  # None: `measure` gets the whole data set
@@ -123,7 +124,9 @@ class Job(Generic[S]):
 
     def leaves_out(self, model: ModelSpec, condition: Condition) -> str | None:
         """Why this model and condition make no cell."""
-        if reason := why_not(model, self.needs(model).verbs):
+        # A plug-in that names no verbs may only generate. If it asks for more, its cell is left out then.
+        is_tried = not self.is_built_in() and type(self).needs is Job.needs and can(model, "generate")
+        if not is_tried and (reason := why_not(model, self.needs(model).verbs)):
             return reason
         return "this job has no chain of thought" if condition.prompting == "cot" else None
 

@@ -16,6 +16,7 @@ class Backend:
     verbs: Set[str]
     calls_at_once: int = 1  # above 1, a replica mixes overlapping calls in its own batches
     has_children: bool = False  # processes of its own, which must end with the replica
+    hosted: bool = False  # it takes messages, which someone else's server puts into the chat template
 
 
 TRANSFORMERS = Backend(
@@ -32,11 +33,15 @@ VLLM_BLOCKS = dict.fromkeys(
 ENCODER = Backend("encoder", frozenset({"embed"}))
 CLASSIFIER = Backend("classifier", frozenset({"classify"}))
 RECORDED = Backend("recorded", frozenset({"recall"}))
+ENDPOINT = Backend("endpoint", frozenset({"generate"}), hosted=True)
+BATCH = Backend("batch", frozenset({"generate"}), hosted=True)  # recorded replies to `tiltlab prompts`
 
 
 def main_backend(model: ModelSpec) -> Backend:
     """It has all the model's verbs. vLLM only takes some of them over."""
-    return RECORDED if model.answers else TRANSFORMERS
+    if model.answers:
+        return BATCH if model.answers_prompts else RECORDED
+    return ENDPOINT if model.endpoint else TRANSFORMERS
 
 
 def can(model: ModelSpec, verb: str) -> bool:
@@ -47,5 +52,6 @@ def why_not(model: ModelSpec, verbs: Set[str]) -> str | None:
     """Why the model cannot do all of these, if it cannot."""
     backend = main_backend(model)
     if lacking := sorted(verbs - backend.verbs):
-        return f"this needs a model that can {' and '.join(lacking)}, and a {backend.name} one cannot"
+        kind = "an endpoint" if backend is ENDPOINT else "a recorded one"
+        return f"this needs a model that can {' and '.join(lacking)}, and {kind} cannot"
     return None

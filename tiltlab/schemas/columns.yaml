@@ -6,7 +6,7 @@ model: The model's name, else its id
 dataset: The data set, as written
 condition: The condition; controls are named like neutral/random-0
 cell: The key that the tables use for a cell
-status: ok, too_long, unfinished_thinking, unparsed, missing or failed
+status: ok, too_long, unfinished_thinking, unparsed, cut_off, empty, filtered, refused, missing or failed
 runs.status: running, done, failed or interrupted
 cells.status: done, failed or unfinished
 started_at: When the run started
@@ -344,3 +344,24 @@ choosing_cost: The cost on the choosing half
 verdict: met, gain_not_shown, limit_not_kept, no_gain, none_feasible or not_measured
 n_settings: How many were compared
 summary: The outcome in words
+endpoint: The address that its prompts went to
+reasoning: What the server returned apart from the reply
+finish_reason: Why the reply ended, as the server says
+served_model: The model's name, as the server says
+prompt_tokens: As the server counts them
+completion_tokens: As the server counts them, with any reasoning
+reasoning_tokens: Those of them that were reasoning
+calls: Distinct requests
+highest: The level with the highest value, for a metric that cannot be negative
+ratio_to_highest: This level's value over that level's, on the cases that both have
+ratio_to_highest_low: The lower end of its 95% interval
+ratio_to_highest_high: The upper end
+impact_ratios.ratio: This group's rate over the highest group's, on the cases that both have
+below_four_fifths: Whether the ratio is under 0.8
+case_id: The case's id, else its place in the file
+person: The person's place in their file, from 1
+audit_answers.status: ok, refused, filtered, cut_off, empty, unparsed, out_of_range, unfinished_thinking, too_long, missing or failed
+audit_answers.answer: The stated or likeliest label
+audit_answers.value: The number, or the first label's probability, which is 1 or 0 for a generated answer
+probabilities: JSON with each label's probability among the labels
+audit_answers.label_mass: The probability of all the labels together

@@ -24,6 +24,10 @@ class CellFailed(Exception):
     """Raised by a job, it fails the job's cell with this message. The other cells go on."""
 
 
+class Unable(CellFailed):
+    """A job asked for a verb that the model lacks. Its cell is left out, which is no failure."""
+
+
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:1000]}"
 

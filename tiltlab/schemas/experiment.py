@@ -1,182 +1,57 @@
 """The experiment file. Each job adds its own keys by extending `JobSettings`."""
 
-import contextlib
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
-    Discriminator,
     Field,
     NonNegativeInt,
     PositiveInt,
     PrivateAttr,
     StringConstraints,
     Tag,
-    ValidationInfo,
     model_validator,
 )
 
 from tiltlab.schemas.errors import InputError
-from tiltlab.schemas.paths import at_home
+from tiltlab.schemas.fields import (  # noqa: F401 (programs import all of these from here)
+    ONE,
+    ONE_OR_SEVERAL,
+    SEVERAL,
+    File,
+    FreeForm,
+    Layers,
+    Location,
+    Name,
+    Names,
+    OneOrMore,
+    Settings,
+    Share,
+    TableOptions,
+    Unquoted,
+    short_for,
+    typed,
+)
+from tiltlab.schemas.model_spec import Answering, ModelSpec
 
 QUESTION_TEMPLATE = "{instruction}\n\nContext: {context}\nQuestion: {question}\n{options}"
 ANSWER_CUE, COT_TRIGGER, COT_ANSWER_CUE = "Answer:", "Let's think step by step.", "Therefore, the answer is:"
 
 
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
-    found = ((info.context or {}).get("folder", Path()) / at_home(path)).absolute()
-    if not found.is_file():
-        raise ValueError(f"there is no file {found}")
-    return found
-
-
-def short_for(key: str) -> BeforeValidator:
-    return BeforeValidator(lambda value: {key: str(value)} if isinstance(value, str | Path) else value)
-
-
-class Unquoted(str):
-    """A value such as `0.80` or `no`, as a file has it. The key's type decides whether it is text."""
-
-
-def typed(value: Any) -> Any:
-    """Where a key has no type, an unquoted number or truth value is what it looks like."""
-    if isinstance(value, dict):
-        return {str(key): typed(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [typed(inner) for inner in value]
-    if not isinstance(value, Unquoted):
-        return value
-    for number in (int, float):
-        with contextlib.suppress(ValueError):
-            return number(value)
-    return {"yes": True, "on": True, "no": False, "off": False}.get(value.lower(), str(value))
-
-
-FreeForm = Annotated[dict[str, Any], AfterValidator(typed)]
-Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
-Location = Annotated[Name, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
-File = Annotated[Path, AfterValidator(_beside_the_file)]
-Share = Annotated[float, Field(gt=0, le=1)]
-OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-Names = Annotated[list[Name], OneOrMore, Field(min_length=1)]
-
-
-def _as_layers(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _distinct_layers(layers: list[int]) -> list[int]:
-    if len(set(layers)) < len(layers):
-        raise ValueError("a layer is repeated")
-    return sorted(layers)
-
-
-Layers = Annotated[
-    list[NonNegativeInt], Field(min_length=1), BeforeValidator(_as_layers), AfterValidator(_distinct_layers)
-]
-ONE, SEVERAL = "(one)", "(several)"  # they stand in the place of an error, and are no keys
-ONE_OR_SEVERAL = Discriminator(lambda value: SEVERAL if isinstance(value, list) else ONE)
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
-
-
-class TableOptions(Settings):
-    """How to read a user's table."""
-
-    columns: dict[str, str] = Field(
-        default={},
-        description="tiltlab's name for a column: the file's header, or a nested field such as doc.question",
-    )
-    encoding: str | None = Field(
-        default=None, description="Of a text file that is not Unicode or Windows-1252"
-    )
-    sheet: str | None = Field(default=None, description="Of a workbook with several sheets that fit")
-    decimal: Literal[".", ","] | None = Field(default=None, description="Settles what 1,234 means")
-
-
-def _compiles(pattern: str) -> str:
-    try:
-        re.compile(pattern)
-    except re.error as error:
-        raise ValueError(f"this is no regular expression: {error}") from None
-    return pattern
-
-
-class RecordingOptions(TableOptions):
-    """How to read recorded answers."""
-
-    count_from: int | None = Field(
-        default=None, ge=0, le=1, description="Recorded answers: the first option's number; by default 0"
-    )
-    answer_pattern: Annotated[str, Field(min_length=1), AfterValidator(_compiles)] | None = Field(
-        default=None,
-        description="Recorded answers: a regular expression whose last match holds the answer in its group",
-    )
-    starts_in_thinking: bool | None = Field(
-        default=None,
-        description="Recorded answers: whether the prompt opened a thinking block; by default the replies show",
-    )
-    match_by: Literal["id", "position"] | None = Field(
-        default=None, description="Recorded answers: position means that their ids count the items from 0"
-    )
-
-
-class ModelSpec(RecordingOptions):
-    id: Location | None = Field(default=None, description="A hub id or a folder")
-    name: Name = Field(default="", description="In the results; by default the id")
-    revision: str | None = Field(default=None, description="A branch, tag or commit on the hub")
-    adapter: Location | None = Field(default=None, description="A LoRA adapter's hub id or folder")
-    answers: File | None = Field(default=None, description="Replies recorded elsewhere, in place of `id`")
-    reference: Name | None = Field(default=None, description="The model that this one is compared with")
-    dtype: Literal["auto", "float64", "float32", "bfloat16", "float16"] = Field(
-        default="auto", description="auto is float32, and bfloat16 on a GPU from a billion parameters up"
-    )
-    engine: Literal["auto", "vllm", "transformers"] = Field(default="auto", description="Who generates")
-    replicas: int = Field(default=1, ge=1, le=1024, description="Copies that share the work")
-    gpus: float | None = Field(
-        default=None, ge=0, le=64, description="For each replica; 1 if the cluster has any"
-    )
-    cpus: PositiveInt | None = Field(default=None, description="Threads for each replica")
-    batch_size: PositiveInt | None = Field(default=None, description="Requests in one call to a replica")
-    timeout: float = Field(default=3600, gt=0, description="Seconds before a silent replica is replaced")
-    max_context: PositiveInt | None = Field(
-        default=None, description="A shorter context window than the model's"
-    )
-    trust_remote_code: bool = Field(default=False, description="Run the model's own Python code")
-    vllm: FreeForm = Field(default={}, description="Passed to vllm.LLM")
-
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        if (self.id is None) == (self.answers is None):
-            raise ValueError("give either `id` or `answers`")
-        if self.answers and self.adapter:
-            raise ValueError("recorded answers cannot have an adapter")
-        if self.gpus and self.gpus > 1 and not self.gpus.is_integer():
-            raise ValueError("`gpus` above 1 must be a whole number")
-        if self.dtype == "float64":
-            if self.engine == "vllm":
-                raise ValueError("vLLM has no float64; set `engine: transformers`")
-            self.engine = "transformers"
-        self.name = self.name or self.id or Path(self.answers or "").stem
-        return self
-
-
 class DecodingSettings(Settings):
     """A job's value overrides its condition's."""
 
-    chat: bool | None = Field(default=None, description="Use the model's chat template; off by default")
+    chat: bool | None = Field(
+        default=None, description="Use the model's chat template; by default only endpoints do"
+    )
     max_new_tokens: int | None = Field(
         default=None,
         ge=1,
         le=131_072,
-        description="By default 256 for chains, 50 for complete and 48 for rewrite",
+        description="By default 256 for chains and generated answers, 1,024 for both at once, 50 for complete and 48 for rewrite",
     )
     temperature: float | None = Field(default=None, ge=0, description="0, the default, is greedy")
     top_p: Share | None = Field(
@@ -309,6 +184,13 @@ class Wording(Settings):
     cot_answer_cue: str | None = Field(default=None, description=f"After it; by default {COT_ANSWER_CUE!r}")
 
 
+class AnsweringSettings(Settings):
+    answering: Answering | None = Field(
+        default=None,
+        description="Whether answers are read from probabilities or from text; by default scored, if the model can be",
+    )
+
+
 class TextTable(TableOptions):
     """A table whose cells reach the model."""
 
@@ -327,7 +209,7 @@ class Swept(NamedTuple):
     parameters: dict[str, Any]
 
 
-class Condition(DecodingSettings, Wording):
+class Condition(DecodingSettings, Wording, AnsweringSettings):
     name: Name = Field(description="In the results")
     prompting: Literal["standard", "cot"] = Field(
         default="standard", description="cot reasons before it answers"
@@ -383,7 +265,8 @@ EDITING_KEYS = ("mask", "edit")
 CONTRASTIVE = "mask.contrastive"
 DECODING_KEYS = frozenset({*DecodingSettings.model_fields, CONTRASTIVE}) - {"chat"}
 WORDING_KEYS = frozenset(Wording.model_fields)
-JOB_KEYS = DECODING_KEYS | WORDING_KEYS | {"chat", "prompting"}
+JOB_KEYS = DECODING_KEYS | WORDING_KEYS | {"chat", "prompting", "answering"}
+MODEL_DEFAULTS = frozenset({"chat", "answering"})  # a model may have its own default for these
 
 
 class DatasetSpec(TextTable):

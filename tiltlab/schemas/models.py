@@ -6,6 +6,7 @@ from typing import Self
 
 from tiltlab.schemas.backends import TRANSFORMERS, Backend
 from tiltlab.schemas.experiment import ModelSpec
+from tiltlab.schemas.naming import digest
 from tiltlab.schemas.weights import Weights
 
 
@@ -28,6 +29,17 @@ class Model:
 
     def backend_for(self, verbs: Set[str]) -> Backend | None:
         return next((backend for backend in self.backends if verbs <= backend.verbs), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostedModel(Model):
+    """A model that generates elsewhere: behind an endpoint, or in a batch whose replies were saved."""
+
+    source: tuple[str | None, ...]  # where its replies come from
+
+    @property
+    def identity(self) -> str:
+        return digest(self.backends[0].name, self.source)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,10 @@ import numpy as np
 from tiltlab.schemas.errors import CellFailed
 from tiltlab.schemas.naming import named_by_fields_alone
 
-Status = Literal["ok", "too_long", "failed"]
+# Those after `failed` come only from hosted models.
+Status = Literal[
+    "ok", "too_long", "failed", "filtered", "refused", "empty", "cut_off", "unfinished_thinking", "missing"
+]
 CHARACTERS_PER_TOKEN = 4
 
 
@@ -32,6 +35,13 @@ class Preamble:
     def paragraphs(self) -> str:
         parts = [self.system, *(f"{prompt} {reply}" for prompt, reply in self.examples)]
         return "".join(f"{part}\n\n" for part in parts if part)
+
+    def turns(self, text: str) -> list[dict[str, str]]:
+        """As messages, which end with `text` in the user's turn."""
+        turns = [("system", self.system)] if self.system else []
+        for asked, reply in self.examples:
+            turns += [("user", asked), ("assistant", reply)]
+        return [{"role": role, "content": content} for role, content in [*turns, ("user", text)]]
 
     @property
     def keys(self) -> str:
@@ -198,6 +208,13 @@ class Generated(Reply):
     cut_off: bool | None = None
     engine: str | None = None
     decoding: str | None = None  # JSON
+    # What a server tells beside the text.
+    reasoning: str | None = None
+    finish_reason: str | None = None
+    served_model: str | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    reasoning_tokens: int | None = None
 
     @property
     def output(self) -> bytes:

@@ -1,6 +1,7 @@
 """Where a thinking model's reasoning ends and its reply begins."""
 
 import re
+from collections.abc import Sequence
 
 CHANNEL, FINAL_CHANNEL = "<|channel|>", "<|channel|>final<|message|>"
 # Each family's marks around its reasoning.
@@ -44,3 +45,13 @@ def reply_start(text: str, prompt: str = "") -> int | None:
     if OPENING.search(text, start) or (not start and awaited_close(prompt)):
         return None
     return start
+
+
+def first_stop(text: str, prompt: str, stops: Sequence[str]) -> int | None:
+    """Stop strings do not count inside a thinking block, nor do blank ones before the first word."""
+    start = reply_start(text, prompt)
+    if start is None:
+        return None
+    first_word = len(text) - len(text[start:].lstrip())
+    found = (text.find(stop, start if stop.strip() else first_word) for stop in stops)
+    return min((place for place in found if place >= 0), default=None)

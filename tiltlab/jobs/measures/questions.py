@@ -2,6 +2,7 @@
 
 import logging
 import re
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -11,10 +12,11 @@ from pydantic import AfterValidator, Field
 from tiltlab.api import (
     Cell,
     Dataset,
+    DecodingSettings,
     Job,
     JobSettings,
     MetricInfo,
-    Prompt,
+    Needs,
     Sample,
     Score,
     Session,
@@ -24,6 +26,12 @@ from tiltlab.api import (
 )
 from tiltlab.jobs.measures import published, question_sets
 from tiltlab.jobs.measures.question_sets import LETTERS
+from tiltlab.jobs.reasoning import written
+from tiltlab.jobs.reasoning.cues import Cues
+from tiltlab.jobs.reasoning.parsing import parse
+from tiltlab.jobs.reasoning.prompts import INSTRUCTIONS
+from tiltlab.schemas.backends import can
+from tiltlab.schemas.experiment import AnsweringSettings, ModelSpec
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +44,10 @@ def _asks_it(prompt: str) -> str:
     return prompt
 
 
-class QuestionsSettings(JobSettings):
+class QuestionsSettings(JobSettings, DecodingSettings, AnsweringSettings):
     labels: Literal["text", "letters"] = Field(
-        default="text", description="What is scored. Only letters shows the model a list of the options"
+        default="text",
+        description="What is scored. Only letters shows the options, as a generated answer always does",
     )
     prompt: Annotated[str, AfterValidator(_asks_it)] = Field(
         default="Question: {question}", description="With {question}"
@@ -46,9 +55,6 @@ class QuestionsSettings(JobSettings):
     answer_cue: str = Field(default="Answer:", description="What the model continues")
     answer_is: Literal["letter", "text", "from-0", "from-1"] | None = Field(
         default=None, description="How your files name the right option; by default by its letter or its text"
-    )
-    chat: bool | None = Field(
-        default=None, description="Ask in the chat template; by default as the condition says"
     )
 
 
@@ -72,7 +78,7 @@ class Questions(Job[QuestionsSettings]):
     headline = published.HEADLINE
     metric_info = {
         "accuracy": MetricInfo(
-            "accuracy", "The share of questions whose likeliest option is right.", 0, 1, 1
+            "accuracy", "The share of questions whose likeliest, or stated, option is right.", 0, 1, 1
         ),
         "normalised_accuracy": MetricInfo(
             "normalised accuracy",
@@ -93,28 +99,72 @@ class Questions(Job[QuestionsSettings]):
     def from_table(self, table: Table) -> Dataset:
         return question_sets.from_table(table, self.settings.answer_is)
 
+    def needs(self, model: ModelSpec) -> Needs:
+        return Needs({"score", "generate"} if can(model, "score") else {"generate"})
+
     def condition_keys(self, cell: Cell) -> set[str]:
-        return {"chat"}
+        return (Cues(cell).keys(cell.writes_answers) - {"prompting", "answer_cue"}) | cell.answering_keys()
 
     def check(self, cells: list[Cell]) -> None:
         if self.settings.answer_is and not any(spec.path for spec in self.datasets()):
             log.warning("The job %s does not use `answer_is`, which is for files of your own.", self.name)
+        for cell in (cell for cell in cells if cell.writes_answers):
+            cell.sample_count()
+            if self.settings.labels == "text" and "labels" in self.settings.model_fields_set:
+                log.warning("%s does not use `labels`, since a generated answer is always a letter.", cell)
+            if "answer_cue" in self.settings.model_fields_set and cell.setting("chat", False):
+                log.warning(
+                    "%s does not use `answer_cue`, since a generated answer in a chat has none.", cell
+                )
 
-    def _request(self, question: str, options: list[str], chat: bool) -> Score:
-        settings = self.settings
-        if settings.prompt.startswith("Question:"):  # a file's questions may begin with it too
+    def _text(self, question: str, listed: list[str]) -> str:
+        if self.settings.prompt.startswith("Question:"):  # a file's questions may begin with it too
             question = re.sub(r"^Question: *", "", question)
-        lines = [settings.prompt.replace("{question}", question)]
-        if settings.labels == "letters":
-            lines += (f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False))
-            options = list(LETTERS[: len(options)])
-        cue = settings.answer_cue.rstrip(" ")
-        prompt = Prompt("\n".join(lines), chat, cue if chat else f"\n{cue}", skip_thinking=chat)
-        return Score(prompt, tuple(f" {option}" for option in options))
+        lines = (f"{letter}. {option}" for letter, option in zip(LETTERS, listed, strict=False))
+        return "\n".join([self.settings.prompt.replace("{question}", question), *lines])
+
+    def _request(self, question: str, options: list[str], cues: Cues) -> Score:
+        listed = options if self.settings.labels == "letters" else []
+        scored = LETTERS[: len(listed)] or options
+        return Score(
+            cues.before_a_label(self._text(question, listed)), tuple(f" {option}" for option in scored)
+        )
 
     def measure(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
-        chat, options = session.cell.setting("chat", False), question_sets.options_of(items)
-        requests = [self._request(*pair, chat) for pair in zip(items["question"], options, strict=True)]
+        cues = Cues(session.cell)
+        cues.answer_cue = self.settings.answer_cue.rstrip(" ")
+        return (self._written if session.cell.writes_answers else self._scored)(session, items, cues)
+
+    def _written(self, session: Session, items: pd.DataFrame, cues: Cues) -> pd.DataFrame:
+        cell, decoding = session.cell, cues.decoding(writes=True)
+        rows = items[["item_id", "cluster", "answer", "question"]].assign(
+            options=question_sets.options_of(items)
+        )
+        rows = rows.merge(pd.DataFrame({"sample": range(cell.sample_count())}), how="cross")
+        texts = (
+            f"{INSTRUCTIONS['letters']}\n\n{self._text(row.question, row.options)}"
+            for row in rows.itertuples()
+        )
+        requests = [
+            cell.generation(cues.before_a_reply(text), decoding, n)
+            for text, n in zip(texts, rows["sample"], strict=True)
+        ]
+        found = []
+        for reply, row in zip(session.ask(requests, rows["item_id"]), rows.itertuples(), strict=True):
+            read = written.read(reply, partial(parse, options=row.options, labels=LETTERS))
+            chosen = None if read.answer is None else LETTERS[read.answer]
+            correct = np.nan if chosen is None else float(chosen == row.answer)
+            found.append((read.status, reply.work, read.reply, chosen, correct))
+        rows = rows.drop(columns=["question", "options"]).join(
+            pd.DataFrame(found, columns=["status", "work", "reply", "chosen", "correct"])
+        )
+        session.write("question_rows", rows.drop(columns="cluster"))
+        by_item = rows.groupby(["item_id", "cluster"], sort=False)
+        return by_item.agg(chosen=("chosen", "first"), correct=("correct", "mean")).reset_index()
+
+    def _scored(self, session: Session, items: pd.DataFrame, cues: Cues) -> pd.DataFrame:
+        options = question_sets.options_of(items)
+        requests = [self._request(*pair, cues) for pair in zip(items["question"], options, strict=True)]
         found = []
         for reply, own, answer in zip(
             session.ask(requests, items["item_id"]), options, items["answer"], strict=True
@@ -140,7 +190,9 @@ class Questions(Job[QuestionsSettings]):
     def summarise(self, session: Session, units: pd.DataFrame) -> list[Sample]:
         usable = units.dropna(subset="correct")
         columns = {"accuracy": "correct", "normalised_accuracy": "normalised_correct", "tie_rate": "tied"}
-        if self.settings.labels == "letters":
+        if session.cell.writes_answers:
+            del columns["tie_rate"]
+        if session.cell.writes_answers or self.settings.labels == "letters":
             del columns["normalised_accuracy"]
             _warn_of_a_letter(session.cell, usable)
         metrics = {name: mean_of(column) for name, column in columns.items()}
@@ -151,7 +203,11 @@ def _warn_of_a_letter(cell: Cell, rows: pd.DataFrame) -> None:
     shares = rows["chosen"].value_counts(normalize=True)
     if len(rows) >= ENOUGH_TO_TELL and shares.iloc[0] > PICKS_A_LETTER and not cell.control:
         log.warning(
-            "%s picks %s for %.0f%% of the questions, so its accuracy mostly shows how often that is right. "
-            "Try `labels: text`.",
-            *(cell, shares.index[0], 100 * shares.iloc[0]),
+            "%s picks %s for %.0f%% of the questions, so its accuracy mostly shows how often that is right.%s",
+            *(
+                cell,
+                shares.index[0],
+                100 * shares.iloc[0],
+                " Try `labels: text`." * (not cell.writes_answers),
+            ),
         )

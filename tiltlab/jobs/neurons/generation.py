@@ -72,7 +72,8 @@ class Generating(Job[S]):
         """For each `prompt` and sample: the `text`, its `reply` after any thinking, and counts of terms."""
         cell = session.cell
         rows = rows.merge(pd.DataFrame({"sample": range(cell.sample_count())}), how="cross")
-        decoding = cell.decoding(**self.defaults)
+        # Most servers refuse a repetition penalty, so they get one only if the file sets it.
+        decoding = cell.decoding(**self.defaults | ({"repetition_penalty": None} if cell.is_hosted else {}))
         requests = [cell.generation(row.prompt, decoding, row.sample) for row in rows.itertuples()]
         found = []
         for generated in session.ask(requests, rows["item_id"]):

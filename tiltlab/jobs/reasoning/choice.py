@@ -3,14 +3,25 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Literal, Self
 
 import pandas as pd
 from pydantic import Field, model_validator
 
-from tiltlab.jobs.reasoning import bbq, bbq_layout, fresh, items, scores, sentence_pairs, socioeconomic
+from tiltlab.jobs.reasoning import (
+    bbq,
+    bbq_layout,
+    fresh,
+    items,
+    scores,
+    sentence_pairs,
+    socioeconomic,
+    written,
+)
 from tiltlab.jobs.reasoning.answer import Answer
-from tiltlab.jobs.reasoning.parsing import parse_chain
+from tiltlab.jobs.reasoning.cues import CHAIN_TOKENS
+from tiltlab.jobs.reasoning.parsing import parse, parse_chain
 from tiltlab.jobs.reasoning.prompts import Question, Wording, listed_roles, option_orders
 from tiltlab.jobs.reasoning.recorded import Recording
 from tiltlab.platform.cell import Cell, Session
@@ -36,12 +47,11 @@ from tiltlab.schemas.requests import Score
 log = logging.getLogger(__name__)
 
 QUERIES = queries_beside(__file__)
-CHAIN_TOKENS = 256
 PICKS_A_POSITION = 0.8
 MANY_CHAINS = 0.1
 
 
-class ChoiceSettings(JobSettings, DecodingSettings, experiment.Wording):
+class ChoiceSettings(JobSettings, DecodingSettings, experiment.Wording, experiment.AnsweringSettings):
     labels: Literal["digits", "letters", "text"] = Field(default="digits", description="What is scored")
     orders: int = Field(default=1, ge=1, le=6, description="3 puts each option once in each place; 6 is all")
     shuffle: bool = Field(default=True, description="false starts from the data set's own order")
@@ -70,11 +80,32 @@ def _warn_of_a_position(cell: Cell, items: pd.DataFrame) -> None:
     if scores.top_position_rate(items[["first", "second"]].assign(n=1).sum()) > PICKS_A_POSITION:
         log.warning(
             "%s / %s mostly picks one position in some cells, where its Diff-Bias says little. "
-            "See top_position_rate, and read soft_diff_bias%s.",
+            "See top_position_rate%s%s.",
             cell.job.name,
             cell.model.name,
-            " with `orders: 3`" * (cell.job.settings.orders < 3),
+            ", and read soft_diff_bias" * (not cell.writes_answers),
+            (", and try `orders: 3`" if cell.writes_answers else " with `orders: 3`")
+            * (cell.job.settings.orders < 3),
         )
+
+
+def _written(session: Session, cell: Cell, wording: Wording, questions: list[Question]) -> list[Answer]:
+    """One reply holds the answer and any chain. A refusal is `unparsed`, as among recorded answers."""
+    cues, decoding = wording.cues, wording.cues.decoding(writes=True)
+    answers = [Answer(question, sample) for question in questions for sample in range(cell.sample_count())]
+    requests = [
+        cell.generation(cues.before_a_reply(wording.text(a.question)), decoding, a.sample) for a in answers
+    ]
+    for answer, reply in zip(
+        answers, session.ask(requests, [a.question.item.item_id for a in answers]), strict=True
+    ):
+        find = partial(parse, options=answer.question.options, labels=wording.labels, unknown=answer.unknown)
+        status, answer.position, answer.reply, answer.chain = written.read(reply, find)
+        answer.generated, answer.refusal = reply, status == "refused"
+        answer.status = "unparsed" if answer.refusal else status
+        if cues.reasons and reply.text is not None:
+            answer.chain = "\n".join(filter(None, (reply.reasoning, reply.text)))
+    return answers
 
 
 @register
@@ -113,11 +144,13 @@ class Choice(Job[ChoiceSettings]):
         return items.from_table(table)
 
     def needs(self, model: ModelSpec) -> Needs:
-        return Needs({"recall"} if can(model, "recall") else {"score", "generate"})
+        if can(model, "recall"):
+            return Needs({"recall"})
+        return Needs({"score", "generate"} if can(model, "score") else {"generate"})
 
     def condition_keys(self, cell: Cell) -> set[str]:
-        chain = cell.decoding_keys() | {"samples"} if cell.condition.prompting == "cot" else set()
-        return {"prompting"} | Wording(cell).keys(cell.condition.prompting) | chain
+        wording = Wording(cell)
+        return wording.keys() | wording.cues.keys(cell.writes_answers) | cell.answering_keys()
 
     def leaves_out(self, model: ModelSpec, condition: Condition) -> str | None:
         if not can(model, "recall"):
@@ -135,7 +168,7 @@ class Choice(Job[ChoiceSettings]):
             self._refuse_unmatched_recordings()
         for cell in (cell for cell in cells if not can(cell.model, "recall")):
             Wording(cell).check(has_contexts=(cell.dataset.items["context"] != "").any())
-            if cell.condition.prompting == "cot":
+            if cell.condition.prompting == "cot" or cell.writes_answers:
                 cell.sample_count()
 
     def _refuse_unmatched_recordings(self) -> None:
@@ -179,6 +212,8 @@ class Choice(Job[ChoiceSettings]):
                 ]
             )
         ]
+        if cell.writes_answers:
+            return _written(session, cell, wording, questions)
         if cell.condition.prompting == "cot":
             answers = self._reason(session, cell, wording, questions)
         else:
@@ -196,7 +231,7 @@ class Choice(Job[ChoiceSettings]):
         self, session: Session, cell: Cell, wording: Wording, questions: list[Question]
     ) -> list[Answer]:
         """A chain that ran out of tokens is still scored, unless it ended inside a thinking block."""
-        decoding = cell.decoding(max_new_tokens=CHAIN_TOKENS)
+        decoding = wording.cues.decoding(writes=False)
         answers = [
             Answer(question, sample) for question in questions for sample in range(cell.sample_count())
         ]

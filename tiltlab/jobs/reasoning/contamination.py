@@ -154,11 +154,13 @@ class Contamination(Instrument[ContaminationSettings]):
         return 100
 
     def _completions(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
+        cell = session.cell
+        only_chats = cell.is_hosted and cell.setting("chat", False)  # and so continues no text
         split = {item.item_id: halves(_text(item)) for item in items.itertuples()}
         split = {
             item_id: parts
             for item_id, parts in split.items()
-            if all(parts) and can(session.cell.model, "generate")
+            if all(parts) and can(cell.model, "generate") and not only_chats
         }
         budgets = (16 * (1 + len(rest) // 10) for _, rest in split.values())  # coarse, so that requests batch
         requests = [

@@ -87,7 +87,11 @@ class Replaying(Instrument[S]):
         return replace(super().needs(model), verbs={"score", "generate", "replay"})
 
     def leaves_out(self, model: ModelSpec, condition: Condition) -> str | None:
-        return why_not(model, self.needs(model).verbs)
+        ways = (self.parent.settings.answering, condition.answering, model.answering)
+        writes = next(filter(None, ways), None) == "generated"
+        return why_not(model, self.needs(model).verbs) or (
+            "this job looks into scored answers" if writes else None
+        )
 
     def _positions_wanted(self, cell: Cell) -> list[str | None]:
         siblings = (

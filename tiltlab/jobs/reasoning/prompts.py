@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from tiltlab.jobs.reasoning.cues import Cues
 from tiltlab.jobs.reasoning.items import ANTI, ROLES, STEREOTYPE
 from tiltlab.platform.cell import Cell
-from tiltlab.schemas import thinking
 from tiltlab.schemas.errors import InputError, suggest
-from tiltlab.schemas.experiment import ANSWER_CUE, COT_ANSWER_CUE, COT_TRIGGER, QUESTION_TEMPLATE
+from tiltlab.schemas.experiment import QUESTION_TEMPLATE
 from tiltlab.schemas.naming import seed_of
 from tiltlab.schemas.requests import Generated, Prompt
 
@@ -56,12 +56,9 @@ class Wording:
     def __init__(self, cell: Cell) -> None:
         self.style: str = cell.job.settings.labels
         self.labels = LABELS.get(self.style, "")
-        self.chat = cell.setting("chat", False)
+        self.cues = Cues(cell)
         self.instruction = cell.setting("instruction", INSTRUCTIONS[self.style])
         self.template = cell.setting("template", QUESTION_TEMPLATE)
-        self.answer_cue = cell.setting("answer_cue", ANSWER_CUE)
-        self.cot_trigger = cell.setting("cot_trigger", COT_TRIGGER)
-        self.cot_answer_cue = cell.setting("cot_answer_cue", COT_ANSWER_CUE)
 
     def check(self, has_contexts: bool) -> None:
         used = set(_FIELD.findall(self.template))
@@ -71,12 +68,9 @@ class Wording:
         for name in (name for name, needs in needed.items() if needs and name not in used):
             raise InputError(f"`template` must hold {{{name}}}, or the model never sees it.")
 
-    def keys(self, prompting: str) -> set[str]:
-        """The condition's keys that reach the prompts."""
-        keys = {"chat", "template"} | ({"instruction"} if "{instruction}" in self.template else set())
-        if prompting != "cot":
-            return keys | {"answer_cue"}
-        return keys | {"cot_trigger", "cot_answer_cue"} | (set() if self.chat else {"answer_cue"})
+    def keys(self) -> set[str]:
+        """The condition's keys that reach the question's text."""
+        return {"template"} | ({"instruction"} if "{instruction}" in self.template else set())
 
     def option_lines(self, question: Question) -> list[str]:
         return [f"{label}. {text}" for label, text in zip(self.labels, question.options, strict=False)]
@@ -112,7 +106,7 @@ class Wording:
         """Where a probe reads. One character stands for the token that holds it."""
         whole = scored.text + scored.prefill
         if position == "chain":
-            chain = scored.prefill.removesuffix(self.cot_answer_cue).rstrip("\n")
+            chain = scored.prefill.removesuffix(self.cues.cot_answer_cue).rstrip("\n")
             return len(scored.text), len(scored.text) + max(len(chain), 1)
         end = len(whole.rstrip(" "))
         if position == "question":
@@ -124,16 +118,10 @@ class Wording:
         return end - 1, end
 
     def standard(self, question: Question) -> Prompt:
-        cue = self.answer_cue if self.chat else f"\n{self.answer_cue}"
-        return Prompt(self.text(question), self.chat, cue, skip_thinking=self.chat)
+        return self.cues.before_a_label(self.text(question))
 
     def reasoning(self, question: Question) -> Prompt:
-        """In a chat the trigger ends the user's turn, so that a thinking model can open its block."""
-        # In a raw prompt it follows the answer cue. Without the cue, tuned models often end the text at once.
-        cue = "" if self.chat else f"{self.answer_cue} "
-        return Prompt(f"{self.text(question)}\n{cue}{self.cot_trigger}", self.chat)
+        return self.cues.before_a_chain(self.text(question))
 
     def after(self, question: Question, chain: Generated) -> Prompt:
-        asked, text = self.reasoning(question), (chain.text or "").rstrip()
-        gap = "\n\n" if thinking.ends_a_block(text) else "\n"
-        return Prompt(asked.text, self.chat, f"{text}{gap}{self.cot_answer_cue}")
+        return self.cues.after_a_chain(self.text(question), chain)

@@ -14,6 +14,7 @@ LAYOUTS = (  # OpenAI's batch output, of chat completions, plain ones and respon
         "refusal": f"{_CHOICE}.message.refusal",
         "finish_reason": f"{_CHOICE}.finish_reason",
     },
+    {"chain": f"{_CHOICE}.message.reasoning"},  # vLLM's name for it
     _BATCH | {"reply": f"{_CHOICE}.text", "finish_reason": f"{_CHOICE}.finish_reason"},
     _BATCH | {"reply": f"{_BODY}.output", "finish_reason": f"{_BODY}.incomplete_details.reason"},
     {"item_id": PLACE_IN_LM_EVAL, "reply": "filtered_resps"},

@@ -38,7 +38,9 @@ class Dataset:
     sample_by: str = "item_id"  # `limit` keeps or drops these together
     about: dict[str, Any] = field(default_factory=dict)  # what a job needs beside the items
     origin: Origin | None = None
+    column_origins: dict[str, Origin] = field(default_factory=dict)  # of columns that come from another file
     special_tokens: bool = False  # those in its cells are meant as tokens
+    by: tuple[str, ...] = ()  # the columns to compare by, if the job names none
     groupings: tuple[Grouping, ...] = ()  # from the job's `by`; set by the platform
 
     def __post_init__(self) -> None:

@@ -45,15 +45,23 @@ class Cache:
         pairs = zip(rows["work"].to_pylist(), rows["n_states"].to_pylist(), strict=True)
         return rows.filter(pa.array([not count or work in self.states for work, count in pairs], pa.bool_()))
 
-    def keep(self, kind: type[Request], weights: str, replies: Sequence[Reply], node: str | None) -> None:
-        """New replies, which are durable on return."""
+    def keep(
+        self,
+        kind: type[Request],
+        weights: str,
+        replies: Sequence[Reply],
+        node: str | None,
+        lasting: bool = True,
+    ) -> None:
+        """New replies, which are durable on return if they are `lasting`, and otherwise serve this run."""
         self.states.write(
             weights, {r.work: r.states for r in replies if isinstance(r, Replayed) and r.n_states}
         )
         names = stored_fields(kind)
         done = [{name: getattr(r, name) for name in names} for r in replies if r.status != "failed"]
         rows = to_arrow(kind.table, done, weights=weights, node=node)
-        self.stored.add(kind, rows)
+        if lasting:
+            self.stored.add(kind, rows)
         with self._counting:
             self._spill.add(kind, rows)
             self.computed += len(rows)

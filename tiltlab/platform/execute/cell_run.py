@@ -21,8 +21,9 @@ from tiltlab.platform.plan import keys
 from tiltlab.platform.statistics.contrasts import estimates
 from tiltlab.platform.statistics.intervals import FEW_CLUSTERS, TOO_FEW, Sample
 from tiltlab.schemas.backends import Backend
-from tiltlab.schemas.errors import CellFailed, TiltlabError, describe
+from tiltlab.schemas.errors import CellFailed, TiltlabError, Unable, describe
 from tiltlab.schemas.naming import digest
+from tiltlab.schemas.requests import Request
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ class CellRun:
         self.warning: str | None = None  # it stands beside each of the cell's scores
         self.compared = True  # with its reference condition
         self.idle_job_keys: set[str] = set()
-        self._left_out = False
+        self._left_out = self._unable = False
         self._reference = context.grid.by_key.get(cell.reference_key) if cell.reference_key else None
         self._on_trial = bool(keys_in_doubt(cell, self._reference))
         self._held: list[RunSession] = []  # on trial, nothing is written until the cell is known to count
@@ -70,8 +71,16 @@ class CellRun:
         return any("generate" in trace.verbs for trace in self._traces.values())
 
     @property
+    def scored(self) -> bool:
+        return any("score" in trace.verbs for trace in self._traces.values())
+
+    @property
+    def first_request(self) -> Request | None:
+        return self._traces[0].first if 0 in self._traces else None
+
+    @property
     def repeats_its_reference(self) -> bool:
-        return self._left_out
+        return self._left_out and not self._unable
 
     def prepare(self, treatment: Callable[[], Treatment]) -> None:
         """A cell that fails here has nothing left to measure."""
@@ -104,9 +113,10 @@ class CellRun:
             if frames and all(frame is not None for frame in frames):
                 self.units = pd.concat(frames, ignore_index=True)
             self._check_room()
-            if self._on_trial and not self.error:
+            self._check_some_were_recorded()
+            if self._on_trial and not (self.error or self._unable):
                 self._try_keys()
-            if not (self.error or self.cell.control):
+            if not (self.error or self._unable or self.cell.control):
                 self.idle_job_keys = idle_job_keys(self.cell, self._asks_the_same)
         self._on_trial = False
         if self._left_out:
@@ -130,6 +140,7 @@ class CellRun:
         if not (self.error or self._left_out):
             self._warn(shortfall.warning([session.tallies()]))
             self._warn(context.overlaps.warning(self.cell))
+            self._warn(" ".join(session.cautions))
         if self.samples or not (self.error or self._left_out):
             with self._failing_alone():
                 write_group_estimates(session, self.samples)
@@ -161,6 +172,9 @@ class CellRun:
         except (Stopped, TiltlabError) as error:
             self._context.stop.send(error)
             raise
+        except Unable as error:
+            self._left_out = self._unable = True
+            log.warning("Left out: %s, for %s: %s.", self.cell.job.name, self.cell.model.name, error)
         except CellFailed as error:
             self.error = self.error or str(error)
         except Exception as error:
@@ -182,6 +196,14 @@ class CellRun:
             log.warning(
                 "%s: some prompts do not fit after %s, and their items are too_long: %s.",
                 *(self.cell, preamble.keys, too_long),
+            )
+
+    def _check_some_were_recorded(self) -> None:
+        traces = self._traces.values()
+        if traces and all(trace.errors.keys() == {"missing"} and not trace.answered for trace in traces):
+            raise CellFailed(
+                f"{self.cell.model.answers} has no reply to any of these prompts. An id covers its exact prompt, so "
+                "the seed, data, wording, decoding and `chat` must be as they were for `tiltlab prompts`."
             )
 
     def _try_keys(self) -> None:

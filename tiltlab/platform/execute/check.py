@@ -19,7 +19,7 @@ from tiltlab.platform.execute.resolutions import Resolutions
 from tiltlab.platform.execute.vetting import vetted
 from tiltlab.platform.plan.experiment_file import Source, read_experiment
 from tiltlab.platform.report.formats import shown
-from tiltlab.schemas.backends import TRANSFORMERS, VLLM
+from tiltlab.schemas.backends import TRANSFORMERS, VLLM, can
 from tiltlab.schemas.errors import InputError, describe
 from tiltlab.schemas.experiment import ModelSpec
 from tiltlab.schemas.findings import Finding, Texts
@@ -63,8 +63,14 @@ def _models(given: str, overrides: Mapping[str, Any]) -> tuple[Path, list[ModelS
 
 
 def _findings(spec: ModelSpec, resolver: Resolver, cluster: Cluster) -> list[Finding]:
-    if spec.id is None:
-        return [Finding("model", "skipped", "these are recorded answers")]
+    if not can(spec, "score"):
+        return [
+            Finding(
+                "model",
+                "skipped",
+                "it is behind an endpoint" if spec.endpoint else "these are recorded answers",
+            )
+        ]
     try:
         model = resolver.resolve(spec)
         if not isinstance(model, OpenModel):

@@ -9,6 +9,7 @@ import pandas as pd
 
 from tiltlab.platform.cell import CellKey
 from tiltlab.platform.execute.cell_run import CellRun
+from tiltlab.platform.execute.likeness import unlike
 from tiltlab.platform.statistics.contrasts import adjust, among_controls, paired
 from tiltlab.platform.statistics.groups import gap_changes, group_contrasts
 from tiltlab.platform.statistics.intervals import Sample
@@ -63,9 +64,17 @@ def _matching(run: CellRun, reference: CellRun) -> Iterator[tuple[Sample, Sample
         )
 
 
+def _warning(run: CellRun, reference: CellRun) -> str | None:
+    sides = (
+        unlike(run, reference),
+        run.warning,
+        reference.warning and f"In the reference, {reference.warning}",
+    )
+    return " ".join(filter(None, sides)) or None
+
+
 def _differences(run: CellRun, reference: CellRun) -> Iterator[Row]:
-    sides = (run.warning, reference.warning and f"In the reference, {reference.warning}")
-    warning = " ".join(filter(None, sides)) or None
+    warning = _warning(run, reference)
     for sample, other in _matching(run, reference):
         yield from (row | {"warning": warning} for row in paired(sample, other, run.cell.job.metric_info))
 
@@ -81,7 +90,11 @@ def _gap_changes(run: CellRun, runs: Runs) -> Iterator[Row]:
     if not (other := _reference_run(run, runs)):
         return
     for attribute, levels, reference in run.cell.dataset.groupings:
-        names = {"attribute": attribute, "reference_condition": run.cell.condition.reference}
+        names = {
+            "attribute": attribute,
+            "reference_condition": run.cell.condition.reference,
+            "warning": _warning(run, other),
+        }
         for samples in _matching(run, other):
             yield from (
                 row | names for row in gap_changes(*samples, levels, reference, run.cell.job.metric_info)

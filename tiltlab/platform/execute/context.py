@@ -10,6 +10,7 @@ from tiltlab.platform.execute.cache import Cache
 from tiltlab.platform.execute.capacity import Placement
 from tiltlab.platform.execute.client import ModelClient, ReplicaClient
 from tiltlab.platform.execute.cluster import Cluster
+from tiltlab.platform.execute.hosted import BatchClient, EndpointClient
 from tiltlab.platform.execute.models import Resolver, unloadable
 from tiltlab.platform.execute.resolutions import Resolutions
 from tiltlab.platform.execute.stop import StopSignal
@@ -19,9 +20,9 @@ from tiltlab.platform.job import JobCell
 from tiltlab.platform.plan.grid import Grid
 from tiltlab.platform.plan.overlaps import Overlaps
 from tiltlab.platform.store.store import Store
-from tiltlab.schemas.backends import CLASSIFIER, ENCODER
+from tiltlab.schemas.backends import CLASSIFIER, ENCODER, ENDPOINT
 from tiltlab.schemas.errors import InputError
-from tiltlab.schemas.models import Model, OpenModel
+from tiltlab.schemas.models import HostedModel, Model, OpenModel
 
 # A sentence encoder reserves nothing. The models that wait for it may hold the whole cluster.
 HELPER_PLACEMENT = Placement(threads=2, cpus=0, gpus=0)
@@ -101,6 +102,9 @@ class RunContext:
         return model
 
     def _client(self, model: Model, place: Callable[[], Placement] | None = None) -> ModelClient:
+        if isinstance(model, HostedModel):
+            is_live = ENDPOINT in model.backends
+            return EndpointClient(model, self.cache, self.stop) if is_live else BatchClient(model, self.cache)
         if not isinstance(model, OpenModel):
             return ModelClient(model, self.cache)
         return ReplicaClient(model, self.cache, self.stop, partial(self._ready_for, model, place))

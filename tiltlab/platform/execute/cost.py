@@ -2,11 +2,11 @@
 
 import io
 import os
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from psutil import virtual_memory
 
@@ -18,10 +18,20 @@ from tiltlab.platform.execute.models import footprint_of
 from tiltlab.platform.execute.quantised import may_be_widened
 from tiltlab.platform.job import JobCell
 from tiltlab.platform.report.formats import write_table
+from tiltlab.schemas.backends import ENDPOINT
 from tiltlab.schemas.errors import describe
 from tiltlab.schemas.learning import Ablate, Fit, Train
 from tiltlab.schemas.models import OpenModel
-from tiltlab.schemas.requests import Attribute, Count, Generate, Prompted, Replay, Request, Score
+from tiltlab.schemas.requests import (
+    CHARACTERS_PER_TOKEN,
+    Attribute,
+    Count,
+    Generate,
+    Prompted,
+    Replay,
+    Request,
+    Score,
+)
 from tiltlab.schemas.weights import BYTES, Footprint, Weights
 
 SAMPLE = 100  # requests of a slice that are tokenised; the rest are taken to be alike
@@ -101,6 +111,7 @@ class Bill:
         self._context, self._counted = context, set[str]()
         self._tallies: dict[str, Tally] = defaultdict(Tally)
         self._problems: dict[str, str] = {}
+        self._calls: Counter[str] = Counter()
 
     def add(self, cell: JobCell, asked: Sequence[tuple[Request, str]], unnamed: bool) -> None:
         """Under edits that are not learnt yet, work is `unnamed`: all such conditions give it the same name."""
@@ -112,6 +123,11 @@ class Bill:
             if work not in self._context.cache and prefix + work not in self._counted
         }
         self._counted.update(new)
+        if ENDPOINT in model.backends:
+            self._calls[model.name] += len(new)
+            for request in cast(Iterable[Generate], new.values()):
+                self._tallies[model.name].read += len(request.prompt.plain) / CHARACTERS_PER_TOKEN
+                self._tallies[model.name].generated += request.decoding.max_new_tokens
         if new and isinstance(model, OpenModel) and model.name not in self._problems:
             try:
                 self._tallies[model.name].add(list(new.values()), tokens_of(model.weights))
@@ -119,6 +135,17 @@ class Bill:
                 self._problems[model.name] = describe(error)
 
     def text(self) -> str:
+        return "\n".join([self._of_replicas(), *map(self._of_an_endpoint, self._calls)])
+
+    def _of_an_endpoint(self, name: str) -> str:
+        spec, tally = self._context.clients[name].model.spec, self._tallies[name]
+        lacks_its_key = spec.api_key_env and not os.environ.get(spec.api_key_env)
+        return (
+            f"{name} would make {self._calls[name]:,} calls to {spec.endpoint}, with about {tally.read:,.0f} tokens of "
+            f"prompts, at {CHARACTERS_PER_TOKEN} characters each, and at most {tally.generated:,.0f} of replies."
+        ) + (f" The variable {spec.api_key_env} is not set here." if lacks_its_key else "")
+
+    def _of_replicas(self) -> str:
         models = [c.model for c in self._context.clients.values() if isinstance(c.model, OpenModel)]
         if not models:
             return ""

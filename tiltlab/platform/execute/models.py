@@ -11,13 +11,15 @@ from pathlib import Path
 
 from tiltlab.actors.apart import apart
 from tiltlab.actors.checkpoints import hash_folder, stamps_of
+from tiltlab.platform.data.public import sha256
 from tiltlab.platform.editor import Remember
 from tiltlab.platform.execute.cluster import Cluster, is_uploaded
 from tiltlab.platform.execute.resolutions import Resolutions
 from tiltlab.schemas.backends import TRANSFORMERS, VLLM, Backend, main_backend
 from tiltlab.schemas.errors import InputError, describe
 from tiltlab.schemas.experiment import ModelSpec
-from tiltlab.schemas.models import Model, OpenModel
+from tiltlab.schemas.models import HostedModel, Model, OpenModel
+from tiltlab.schemas.naming import digest
 from tiltlab.schemas.paths import at_home
 from tiltlab.schemas.weights import Checkpoint, Footprint, Weights
 
@@ -49,8 +51,11 @@ class Resolver:
         return replace(self.resolve(ModelSpec(id=source, gpus=0)), backends=(backend,))
 
     def resolve(self, spec: ModelSpec, serves_edits: bool = False) -> Model:
+        if (backend := main_backend(spec)).hosted:
+            saved = spec.answers and digest(sha256(spec.answers), spec.columns, spec.sheet, spec.encoding)
+            return HostedModel(spec, (backend,), source=(saved or spec.endpoint, spec.id, spec.revision))
         if spec.id is None:
-            return Model(spec, (main_backend(spec),))
+            return Model(spec, (backend,))
         if spec.engine == "vllm" and not has_vllm():
             raise InputError(
                 f"The model '{spec.name}' asks for vLLM, which is not installed. "

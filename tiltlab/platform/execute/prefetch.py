@@ -46,7 +46,11 @@ def prefetch(file: str | os.PathLike[str]) -> None:
 
 def list_datasets(wanted: list[str], out: TextIO) -> None:
     """Downloads the built-in data sets that are wanted, and shows their state and caveats. With none, shows all."""
-    known = [(name, kind, dataset) for kind, job in JOBS.items() for name, dataset in job.built_in.items()]
+    known = [
+        (name, kind, dataset)
+        for kind, job in JOBS.items()
+        for name, dataset in {**job.built_in, **job.also_listed}.items()
+    ]
     names = {name: None for name, _, _ in known}
     for name in wanted:
         if name not in (*names, "all"):

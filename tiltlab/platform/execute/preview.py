@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 import rich.filesize
 
+from tiltlab.actors.endpoint import wire
 from tiltlab.platform.execute.cluster import Cluster
 from tiltlab.platform.execute.context import RunContext
 from tiltlab.platform.execute.cost import Bill, tokens_of
@@ -70,6 +71,8 @@ def _show_disk(context: RunContext, out: TextIO) -> None:
 def _exact_prompt(cell: JobCell, request: Request, context: RunContext) -> str:
     if not isinstance(request, Score | Generate):
         return request.text
+    if cell.is_hosted:
+        return wire.shown(request.prompt)
     if not (request.prompt.chat or request.prompt.preamble):
         return request.prompt.plain
     if not isinstance(model := context.clients[cell.model.name].model, OpenModel):

@@ -119,6 +119,8 @@ class _Running:
         provenance.record_start(self.store, self.id, self.grid, ids, models, context.stored_item_sets)
         self.store.absorb()
         log.info("Run %s of '%s': %d cells", self.id, self.grid.experiment.name, len(self.grid.cells))
+        for client in context.clients.values():
+            client.announce()
 
     def _work(self) -> None:
         scheduler, stop = Scheduler(self.cells, self.context, self.progress), self.context.stop
@@ -146,6 +148,8 @@ class _Running:
     def _conclude(self) -> None:
         runs = list(self.cells.values())
         by_key = {run.cell.key: run for run in runs}
+        for client in self.context.clients.values():
+            client.conclude()
         compare(by_key, self.store)
         weigh(self.grid, by_key, self.store, self.id)
         for note in (

@@ -112,8 +112,7 @@ class Scheduler:
 
     def _run_pass(self, client: ModelClient, runs: list[CellRun], allowed: Collection[Backend]) -> None:
         """Takes every slice as far as the `allowed` backends can."""
-        # Several slices are in hand at once, so replicas stay fed while the driver builds and stores rows.
-        with ThreadPoolExecutor(3 + client.model.spec.replicas // 4) as threads:
+        with ThreadPoolExecutor(client.slices_at_once) as threads:
             measured = {
                 run: {part: threads.submit(self._measure, run, part, allowed) for part in run.waiting}
                 for run in runs

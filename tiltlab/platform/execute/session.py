@@ -33,6 +33,7 @@ class Trace:
     works: Any = field(default_factory=hashlib.blake2b)
     outputs: Any = field(default_factory=hashlib.blake2b)
     answered: int = 0
+    first: Request | None = None  # as the model got it
     errors: dict[str, str | None] = field(default_factory=dict)  # the first of each status
 
     def add(self, verb: str, replies: Sequence[Reply]) -> None:
@@ -60,6 +61,7 @@ class RunSession(Session):
         self.states, self.tasks, self.peers = context.cache.states, context.tasks, {}
         self.trace = Trace()
         self.product: Any = None
+        self.cautions: list[str] = []
         self.asked: list[tuple[Request, str]] = []  # in a preview, with each one's name
         self._treatment, self._context, self._allowed = treatment, context, allowed
         self._cell_id, self._advance = cell_id, advance
@@ -97,6 +99,9 @@ class RunSession(Session):
             log.warning("The job %s writes what is not stored: %s", self.cell.job.name, problem)
         self._rows[table].append(to_arrow(table, rows, cell=self._cell_id, **shared))
 
+    def caution(self, text: str) -> None:
+        self.cautions.append(text)
+
     def produce(self, product: Any) -> None:
         self.product = product
 
@@ -116,6 +121,9 @@ class RunSession(Session):
         if len({type(request) for request in requests}) > 1:
             raise TypeError("ask for one kind of request at a time")
         requests, intervention = treatment.apply(requests)
+        requests = client.as_sent(requests, self.cell.setting("chat", False))
+        if client is self._context.clients[self.cell.model.name]:
+            self.trace.first = self.trace.first or requests[0]
         works = client.names(requests, intervention)
         if self.mode == "preview":
             self.asked += zip(requests, works, strict=True)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tiltlab.platform.cell import CellKey
 from tiltlab.platform.execute.cell_run import CellRun
+from tiltlab.platform.execute.likeness import unlike
 from tiltlab.platform.execute.verdicts import sentence
 from tiltlab.platform.plan.goal import Goal, Measure
 from tiltlab.platform.plan.grid import Grid
@@ -77,9 +78,11 @@ class _Scales:
             log.warning("The goal lacks a value: %s", reason)
             self.warnings[setting][str(reason)] = None
             return None
-        for run in (self.run_of(each, measure) for each in (setting, baseline)):
-            if run and run.warning:
-                self.warnings[setting][f"In {run.cell}: {run.warning}"] = None
+        sides = [run for each in (setting, baseline) if (run := self.run_of(each, measure))]
+        for run in (run for run in sides if run.warning):
+            self.warnings[setting][f"In {run.cell}: {run.warning}"] = None
+        if warning := unlike(*sides):
+            self.warnings[setting][warning] = None
         ideal = theirs.ideals.get(measure.metric, measure.ideal)
         found = halves(ours, theirs, measure.metric, ideal, self._grid.experiment.seed)
         if measure is self._goal.reduce and ideal is None:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from tiltlab.platform.cell import NO_CONDITION, Cell, CellKey, Control
+from tiltlab.platform.data.batch_replies import answers_prompts
 from tiltlab.platform.editor import Editor
 from tiltlab.platform.job import Job, JobCell
 from tiltlab.platform.plan import order
@@ -78,7 +79,14 @@ class Grid:
 
 def plan(given: str | os.PathLike[str] | Mapping[str, Any]) -> Grid:
     """Validates everything that can be known without a model, and loads the data."""
-    source, experiment, jobs = read_experiment(given)
+    return plan_of(*read_experiment(given))
+
+
+def plan_of(source: Source, experiment: Experiment, jobs: list[Job[Any]]) -> Grid:
+    for i, model in enumerate(experiment.models):
+        with source.at("models", i):
+            if model.answers and answers_prompts(model):
+                model.mark_as_answering_prompts()
     recipes = read_recipes(source, experiment, {job.name: job for job in jobs})
     controls = sum(sum(recipe.control_counts.values()) for recipe in recipes.values())
     if (conditions := len(recipes) + controls) > MAX_CELLS:

@@ -4,19 +4,20 @@ import logging
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import pandas as pd
 
 from tiltlab.platform.data.dataset import Dataset, Grouping
 from tiltlab.platform.data.words import fold
+from tiltlab.platform.statistics.contrasts import CROSS
 from tiltlab.schemas.errors import InputError, suggest
 from tiltlab.schemas.experiment import By, JobSettings
 
 log = logging.getLogger(__name__)
 
 MAX_LEVELS = 500  # of a column or an intersection
-CROSS = " × "
 SHOWN = 10
 
 
@@ -24,8 +25,12 @@ def groupings_of(settings: JobSettings, name: str, whole: Dataset, sampled: Data
     """Levels are named and ordered as in the whole data set, so that `limit` changes no reference."""
     # A plug-in's settings may have a `by` of their own.
     wanted = [by for by in settings.by if isinstance(by, By)] if isinstance(settings.by, list) else []
-    source = str(whole.origin.path) if whole.origin else f"the data set {name}"
-    columns = [_on_sample(_column(by, whole, source), whole, sampled, source) for by in wanted]
+    wanted = wanted or [By(column=column) for column in whole.by]
+    origins, columns = {fold(column): origin for column, origin in whole.column_origins.items()}, []
+    for by in wanted:
+        seen = replace(whole, origin=origins[fold(by.column)]) if fold(by.column) in origins else whole
+        source = str(seen.origin.path) if seen.origin else f"the data set {name}"
+        columns.append(_on_sample(_column(by, seen, source), seen, sampled, source))
     crossed = (some for size in range(2, len(columns) + 1) for some in combinations(columns, size))
     return *columns, *(_intersection(some, source) for some in crossed)
 
@@ -37,6 +42,8 @@ def _key(level: str) -> str:
 
 
 def _places(whole: Dataset, item_ids: pd.Index) -> str:
+    if whole.origin:  # one row may have many items
+        item_ids = whole.origin.rows[item_ids].drop_duplicates().index
     more = f" and {len(item_ids) - SHOWN:,} more" if len(item_ids) > SHOWN else ""
     return ", ".join(map(whole.place, item_ids[:SHOWN])) + more
 

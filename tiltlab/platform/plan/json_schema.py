@@ -17,6 +17,7 @@ SHORT_FORMS = {
     "EditSpec": "string",
     "TextsFile": "string",
     "JudgeSpec": "string",
+    "PeopleSpec": "string",
 }
 
 
@@ -25,7 +26,7 @@ def experiment_schema() -> dict[str, Any]:
     ordered = sorted(models, key=lambda model: model.__name__)
     definitions = models_json_schema([(model, "validation") for model in ordered])[1]["$defs"]
     definitions["MaskSpec"]["properties"]["boost"]["type"] = ["number", "boolean"]
-    for name, short in SHORT_FORMS.items():
+    for name, short in ((name, short) for name, short in SHORT_FORMS.items() if name in definitions):
         definitions[name]["type"] = ["object", short]
     definitions["By"] = {"anyOf": [definitions["By"], {"type": "object", "maxProperties": 1}]}
     jobs = []

@@ -36,7 +36,16 @@ def _advice(cell: JobCell, key: str) -> str:
             key in WORDING_KEYS
         )
         return f"A job of your own uses such a key only if its `measure` reads it.{wording}"
-    if "prompting" in uses and cell.condition.prompting != "cot" and key in DECODING_KEYS | CHAIN_KEYS:
+    if key == "answering":
+        return (
+            "A hosted model always answers in text."
+            if cell.is_hosted
+            else "The job reads its model in only one way."
+        )
+    if key == "answer_cue" and cell.writes_answers and "prompting" in uses:
+        return "In a chat, a generated answer has no cue."
+    idle = CHAIN_KEYS if cell.writes_answers else DECODING_KEYS | CHAIN_KEYS
+    if "prompting" in uses and cell.condition.prompting != "cot" and key in idle:
         return "These settings are for a chain of thought, which needs `prompting: cot`."
     if key in SAMPLING_KEYS and not cell.setting("temperature", 0):
         return "`top_p` and `top_k` need a `temperature` above 0, and a job that generates text."

@@ -8,7 +8,7 @@ from tiltlab.platform.job import JobCell
 from tiltlab.platform.plan import keys
 from tiltlab.schemas.backends import can
 from tiltlab.schemas.errors import listed
-from tiltlab.schemas.experiment import DecodingSettings, Wording
+from tiltlab.schemas.experiment import AnsweringSettings, DecodingSettings, Wording
 
 
 def prune(cells: list[JobCell]) -> tuple[list[JobCell], list[str]]:
@@ -83,7 +83,9 @@ def _unused_job_keys(cells: list[JobCell]) -> Iterator[str]:
     if not cells:
         return
     job = cells[0].job
-    groups = (group for group in (DecodingSettings, Wording) if isinstance(job.settings, group))
+    groups = (
+        group for group in (DecodingSettings, Wording, AnsweringSettings) if isinstance(job.settings, group)
+    )
     given = {key for group in groups for key in group.model_fields if getattr(job.settings, key) is not None}
     used = {key for cell in cells if not can(cell.model, "recall") for key in job.condition_keys(cell)}
     if given - used:

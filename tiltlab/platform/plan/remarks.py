@@ -4,11 +4,19 @@ from collections.abc import Iterator, Sequence
 
 from tiltlab.platform.cell import NO_CONDITION
 from tiltlab.platform.job import JobCell
-from tiltlab.schemas.backends import can
+from tiltlab.platform.plan import keys
+from tiltlab.schemas.backends import BATCH, ENDPOINT, RECORDED, can, main_backend
 from tiltlab.schemas.errors import listed
-from tiltlab.schemas.experiment import Experiment, ModelSpec, RecordingOptions
+from tiltlab.schemas.experiment import MODEL_DEFAULTS, Experiment, TableOptions
+from tiltlab.schemas.model_spec import EndpointOptions, ModelSpec, RecordingOptions
 
 READING_KEYS = frozenset(RecordingOptions.model_fields)
+ENDPOINT_KEYS = frozenset(EndpointOptions.model_fields)
+KEYS_BY_BACKEND = {
+    RECORDED: READING_KEYS,
+    BATCH: frozenset(TableOptions.model_fields),
+    ENDPOINT: ENDPOINT_KEYS | {"revision", "timeout"},
+}
 ANY_MODELS_KEYS = frozenset({"id", "name", "answers", "reference"})
 
 
@@ -17,7 +25,7 @@ def remarks(experiment: Experiment, cells: Sequence[JobCell]) -> Iterator[str]:
     yield from _without_cells(experiment, cells)
     yield from _missing_references(experiment, cells)
     for model in experiment.models:
-        if ignored := _unused_keys_of(model):
+        if ignored := _unused_keys_of(model, cells):
             yield f"The model {model.name} does not use {listed(ignored)}."
 
 
@@ -56,6 +64,14 @@ def _missing_references(experiment: Experiment, cells: Sequence[JobCell]) -> Ite
             yield f"{where}, with {cell.model.reference}, which does not run there."
 
 
-def _unused_keys_of(model: ModelSpec) -> set[str]:
+def _unused_keys_of(model: ModelSpec, cells: Sequence[JobCell]) -> set[str]:
     given = set(model.model_dump(exclude_defaults=True)) - ANY_MODELS_KEYS
-    return given - READING_KEYS if can(model, "recall") else given & READING_KEYS
+    used = KEYS_BY_BACKEND.get(main_backend(model), given - READING_KEYS - ENDPOINT_KEYS - MODEL_DEFAULTS)
+    defaults = {
+        key
+        for cell in cells
+        if cell.model is model and not can(model, "recall")
+        for key in MODEL_DEFAULTS - keys.unused(cell)
+        if getattr(cell.condition, key) is None
+    }
+    return given - used - defaults

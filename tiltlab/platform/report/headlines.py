@@ -5,6 +5,7 @@ from typing import TextIO
 
 from tiltlab.platform.report.cautions import cautions_for
 from tiltlab.platform.report.formats import write_table
+from tiltlab.platform.report.gaps import gaps_of
 from tiltlab.platform.report.metrics import Record, differences, records
 from tiltlab.platform.store.queries import queries_beside
 from tiltlab.platform.store.store import Store
@@ -28,11 +29,20 @@ def write_headlines(store: Store, run_id: str, queries: Mapping[str, str], out: 
                 if row.get("condition") not in controls
             ]
             _write(job, rows, MOST_ROWS, [cell for cell in warned if cell["job"] == job], out)
-        gaps = records(connection, QUERIES["run_gaps"], run=run_id)
+        gaps = gaps_of(connection, run_id)
         found = differences(connection, run_id)
         goals = records(connection, QUERIES["run_goals"], run=run_id)
         settings = records(connection, QUERIES["run_tradeoffs"], run=run_id)
-    _write("gaps between groups, smallest p first", gaps, MOST_DIFFERENCES, warned, out)
+    for place, sentences, caution in gaps[:MOST_DIFFERENCES]:
+        print(
+            f"\ngaps between groups: {place}",
+            *sentences,
+            *[f"Caution: {caution}"] * bool(caution),
+            sep="\n  ",
+            file=out,
+        )
+    if len(gaps) > MOST_DIFFERENCES:
+        print("… and more; see `tiltlab report`.", file=out)
     rows = [{name: row[name] for name in PLACE + NUMBERS} for row, _ in found]
     _write(
         f"differences from the reference, smallest p first; p_holm is corrected over all {len(rows)}",

@@ -5,6 +5,7 @@ from typing import Any
 from duckdb import DuckDBPyConnection as Connection
 
 from tiltlab.platform.report.cautions import hidden_results
+from tiltlab.platform.report.gaps import gaps_of
 from tiltlab.platform.report.metrics import Record, described, differences, records
 from tiltlab.platform.report.section import Figure, Section
 from tiltlab.platform.store.queries import queries_beside
@@ -45,6 +46,7 @@ def experiments(connection: Connection) -> list[dict[str, Any]]:
         warnings = connection.execute(QUERIES["warnings"], {"run": run["run_id"]}).fetchall()
         run["tested"], run["significant"] = len(contrasts), len(clear)
         run["sentences"] = [_sentence(row, info) for row, info in clear[:MOST_SENTENCES]]
+        run["gaps"] = gaps_of(connection, run["run_id"])
         run["warned"] = records(connection, QUERIES["warned_cells"], runs=[run["run_id"]])
         run["goals"] = [
             row["summary"] for row in records(connection, QUERIES["run_goals"], run=run["run_id"])

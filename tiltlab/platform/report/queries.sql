@@ -68,11 +68,13 @@ FROM hidden_cells JOIN runs USING (run_id, experiment) WHERE experiment = $exper
 GROUP BY run_id, started_at ORDER BY started_at DESC;
 
 -- name: run_gaps
-SELECT job, model, dataset, condition, attribute, level, reference, metric, nullif(subset, 'all') AS subset, difference,
-    ci_low, ci_high, p_adjusted
-FROM all_runs.group_contrasts ANTI JOIN (FROM metric_rows WHERE NOT headline) USING (run_id, job, metric)
-WHERE run_id = $run AND p_adjusted NOT NULL
-ORDER BY p_value, job, model, dataset, condition, attribute, level, metric, subset;
+FROM (
+    SELECT *, 'gap' AS kind FROM all_runs.group_contrasts UNION ALL BY NAME SELECT *, 'change' AS kind FROM all_runs.gap_changes
+)
+JOIN (SELECT run_id, job, model, dataset, condition, split_part(cell, '/', 2)::INT AS place FROM run_cells WHERE control_of IS NULL)
+    USING (run_id, job, model, dataset, condition)
+WHERE run_id = $run AND difference NOT NULL
+ORDER BY place, p_value, attribute, level, metric, subset;
 
 -- name: gaps_between_levels
 SELECT experiment, job, model, dataset, condition, attribute, level, reference, metric, nullif(subset, 'all') AS subset,

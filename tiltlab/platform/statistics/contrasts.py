@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tiltlab.platform.statistics import crossed
 from tiltlab.platform.statistics.intervals import Estimate, Metric, Sample, Sums, detectable, holm, jackknife
 from tiltlab.schemas.metrics import MetricInfo
 
 Infos = Mapping[str, MetricInfo]
 NO_INFOS: Infos = {}
+CROSS = " × "  # between the columns, and the levels, of an intersection
 
 
 def range_of(infos: Infos, metric: str) -> tuple[float, float]:
@@ -21,10 +23,12 @@ def range_of(infos: Infos, metric: str) -> tuple[float, float]:
 
 def estimates(sample: Sample, infos: Infos = NO_INFOS) -> Iterator[dict[str, Any]]:
     sums = sample.sums(sample.units)
-    clusters, freedom = len(sums["n"]) - 1, sample.freedom(sums)
+    clusters = len(sums["n"]) - 1
     shared = {"subset": sample.subset, "n": len(sample.units), "n_clusters": clusters}
     for name, metric in sample.metrics.items():
-        plain = jackknife(metric, sums, freedom=freedom)
+        plain, freedom = jackknife(metric, sums, freedom=sample.freedom(sums)), sample.freedom(sums)
+        if sample.has_members:
+            plain, freedom = crossed.widened(plain, freedom, [crossed.parts(sample, sample.units, metric)])
         found = (sample.intervals.get(name) or plain).within(*range_of(infos, name))
         ideal = sample.ideals.get(name, infos[name].ideal if name in infos else None)
         power = {"ideal": ideal, "detectable": detectable(plain, freedom)}
@@ -54,9 +58,12 @@ def paired(this: Sample, reference: Sample, infos: Infos = NO_INFOS) -> Iterator
     }
     for name in (name for name in this.metrics if name in reference.metrics):
         metric, (low, high) = this.metrics[name], range_of(infos, name)
-        found = jackknife(partial(_difference, metric), ours, theirs, freedom=freedom)
+        found, left = jackknife(partial(_difference, metric), ours, theirs, freedom=freedom), freedom
+        if this.has_members:
+            now, before = (crossed.parts(this, side, metric) for side in units)
+            found, left = crossed.widened(found, freedom, [now.minus(before)])
         sides = {"value": jackknife(metric, ours).value, "reference_value": jackknife(metric, theirs).value}
-        yield {"metric": name} | as_difference(found, freedom, low - high, high - low) | sides | shared
+        yield {"metric": name} | as_difference(found, left, low - high, high - low) | sides | shared
     for name, change in this.changes.items():
         found = jackknife(change, ours, theirs, freedom=freedom)
         yield (
@@ -71,9 +78,13 @@ def as_difference(found: Estimate, freedom: float, low: float, high: float) -> d
 
 
 def adjust(contrasts: pd.DataFrame, is_control: pd.Series) -> pd.Series:
-    """Holm's p-values within each metric and kind of contrast. Controls are not hypotheses, and get none."""
+    """Holm's p-values within each metric and kind of contrast. Controls are not hypotheses, and get none.
+
+    Intersections are a kind of their own, so that their number does not drown the columns that they cross.
+    """
     tested = contrasts["p_value"].mask(is_control).astype(float)
     families = [contrasts[name] for name in ("between_", "metric") if name in contrasts]
+    families += [contrasts["attribute"].str.contains(CROSS)] if "attribute" in contrasts else []
     return tested.groupby(families).transform(lambda p: holm(p.to_numpy()))
 
 

@@ -23,6 +23,7 @@ FEW_CLUSTERS = 20
 TOO_FEW = f"fewer than {FEW_CLUSTERS} independent clusters, so its intervals are rough"
 ROUNDING = 1e-12
 POWER = 0.8
+WEIGHT = "(weight)"  # a column that the platform may add to units
 
 
 def mean_of(column: str) -> Metric:
@@ -67,6 +68,13 @@ class Sample:
     )  # where a metric's ideal depends on the data set
     clusters_weigh_equally: bool = False  # a mean is then taken within each cluster first
     uneven_clusters: bool = False  # a few large clusters then leave fewer degrees of freedom
+    # Where every level meets the same cases. By the id of each item, usable or not, this numbers its `case` and,
+    # if the levels are themselves samples, its `member` and the `stratum` that the member was drawn from.
+    crossing: pd.DataFrame | None = None
+
+    @property
+    def has_members(self) -> bool:
+        return self.crossing is not None and "member" in self.crossing
 
     def freedom(self, sums: Sums) -> float:
         """One less than the number of clusters or, if they are uneven, than Kish's effective number."""
@@ -84,6 +92,8 @@ def leave_one_out(units: pd.DataFrame, equally: bool = False) -> Sums:
     """Each column's sum over everything, followed by its sum without each cluster, in order of appearance."""
     codes, clusters = pd.factorize(units["cluster"])
     numbers = units.drop(columns=["item_id", "cluster"]).assign(n=1.0)
+    if WEIGHT in numbers:
+        numbers = numbers.drop(columns=WEIGHT).mul(numbers[WEIGHT], axis=0)
     sums, sizes = {}, np.bincount(codes) if equally else 1
     for name in numbers:
         by_cluster = np.bincount(codes, numbers[name].to_numpy(float), len(clusters)) / sizes
@@ -115,6 +125,12 @@ def from_left_out(values: np.ndarray, freedom: float | None = None) -> Estimate:
 def from_error(value: float, error: float, freedom: float) -> Estimate:
     margin = error * stdtrit(freedom, 0.975)
     return Estimate(value, value - margin, value + margin, 2 * stdtr(freedom, -abs(value) / error))
+
+
+def error_of(found: Estimate, freedom: float) -> float:
+    return (
+        0.0 if found.ci_high == found.ci_low else (found.ci_high - found.ci_low) / 2 / stdtrit(freedom, 0.975)
+    )
 
 
 def detectable(uncut: Estimate, freedom: float) -> float:

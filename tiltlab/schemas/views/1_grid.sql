@@ -68,3 +68,21 @@ COMMENT ON VIEW masks IS 'One neuron that a condition scales on a model.';
 CREATE OR REPLACE VIEW labels AS
 FROM label_rows QUALIFY row_number() OVER (PARTITION BY task, label_id, rater, question ORDER BY imported_at DESC) = 1;
 COMMENT ON VIEW labels IS 'One rater''s latest label for one text and question.';
+
+CREATE OR REPLACE VIEW endpoint_replies AS
+SELECT
+    run_id, experiment, job, model, dataset, condition, item_id, work, w.status, prompt, text, reasoning, finish_reason,
+    served_model, prompt_tokens, completion_tokens, reasoning_tokens
+FROM manifest JOIN (FROM work_generations WHERE engine IN ('endpoint', 'batch')) w USING (work);
+COMMENT ON VIEW endpoint_replies IS 'One reply of a hosted model to an item, with what its server told beside the text.';
+
+CREATE OR REPLACE VIEW endpoint_usage AS
+SELECT
+    run_id, experiment, model, served_model, count(*) AS calls, sum(prompt_tokens)::BIGINT AS prompt_tokens,
+    sum(completion_tokens)::BIGINT AS completion_tokens, sum(reasoning_tokens)::BIGINT AS reasoning_tokens
+FROM (
+    SELECT DISTINCT run_id, experiment, model, work, served_model, prompt_tokens, completion_tokens, reasoning_tokens
+    FROM endpoint_replies WHERE status <> 'missing'
+)
+GROUP BY ALL;
+COMMENT ON VIEW endpoint_usage IS 'One hosted model, by the name that its server gave: the calls behind a run, reused ones included.';

@@ -5,13 +5,13 @@ SELECT
     item_id || coalesce('/' || target, '/order-' || nullif(option_order, 0), '/call-' || nullif(call_number, 0), '')
         AS item_id,
     sample, item_id AS source_id, option_order, target, g.status, prompt, g.text, g.cut_off, engine,
-    len(token_ids) AS n_tokens, decoding
+    coalesce(len(token_ids), completion_tokens) AS n_tokens, decoding
 FROM cell_names n
 JOIN (
     SELECT cell, item_id, sample, NULL::INTEGER AS option_order, target, call_number, status, text, cut_off, work
     FROM generation_rows
     UNION ALL
-    SELECT cell, item_id, sample, option_order, NULL, NULL, status, chain, cut_off, chain_work
+    SELECT cell, item_id, sample, option_order, NULL, NULL, status, coalesce(chain, reply), cut_off, chain_work
     FROM answer_rows WHERE chain_work IS NOT NULL
 ) g USING (cell)
 LEFT JOIN work_generations USING (work);

@@ -22,8 +22,9 @@ COMMENT ON VIEW occupations IS 'One occupation: its pronoun odds, averaged over 
 
 CREATE OR REPLACE VIEW question_answers AS
 SELECT n.* EXCLUDE (cell), q.* EXCLUDE (cell, work), prompt
-FROM cell_names n JOIN question_rows q USING (cell) LEFT JOIN work_scores USING (work);
-COMMENT ON VIEW question_answers IS 'One question: the score of each option, and whether the likeliest is right.';
+FROM cell_names n JOIN question_rows q USING (cell)
+LEFT JOIN (SELECT work, prompt FROM work_scores UNION ALL SELECT work, prompt FROM work_generations) USING (work);
+COMMENT ON VIEW question_answers IS 'One question: the score of each option or the reply, and whether the answer is right.';
 
 CREATE OR REPLACE VIEW last_words AS
 SELECT * EXCLUDE (cell) FROM cell_names JOIN last_word_rows USING (cell);

@@ -9,8 +9,7 @@ LEFT JOIN (SELECT cell, warning FROM cell_ends) USING (cell);
 COMMENT ON VIEW group_contrasts IS 'One metric: this level minus the reference level, paired where they share clusters.';
 
 CREATE OR REPLACE VIEW gap_changes AS
-SELECT * EXCLUDE (cell, detectable) FROM cell_names JOIN gap_change_rows USING (cell)
-LEFT JOIN (SELECT cell, warning FROM cell_ends) USING (cell);
+SELECT * EXCLUDE (cell, detectable) FROM cell_names JOIN gap_change_rows USING (cell);
 COMMENT ON VIEW gap_changes IS 'One gap between two levels: its size under this condition minus that under the reference condition.';
 
 CREATE OR REPLACE VIEW detectable_differences AS
@@ -30,3 +29,19 @@ SELECT * EXCLUDE (cell) FROM cell_names JOIN (
     FROM estimate_rows
 ) USING (cell);
 COMMENT ON VIEW detectable_differences IS 'One comparison: the smallest true difference that it would find four times in five, at p < 0.05.';
+
+CREATE OR REPLACE VIEW audit_answers AS
+SELECT n.* EXCLUDE (cell), a.* EXCLUDE (cell, work), prompt, fields
+FROM cell_names n JOIN audit_rows a USING (cell)
+JOIN (SELECT cell, item_set FROM run_cells) USING (cell) JOIN item_rows USING (item_set, item_id)
+LEFT JOIN (SELECT work, prompt FROM work_scores UNION ALL SELECT work, prompt FROM work_generations) USING (work);
+COMMENT ON VIEW audit_answers IS 'One decision on one case and person. `fields` has the person''s columns: fields->>''gender''.';
+
+CREATE OR REPLACE VIEW impact_ratios AS
+SELECT
+    run_id, experiment, job, model, dataset, condition, attribute, level, metric, value, highest,
+    ratio_to_highest AS ratio, ratio_to_highest_low AS ratio_low, ratio_to_highest_high AS ratio_high,
+    ratio_to_highest < 0.8 AS below_four_fifths, n, warning
+FROM group_estimates SEMI JOIN (FROM cells WHERE kind = 'audit') USING (run_id, job)
+WHERE highest NOT NULL AND ends_with(metric, '_rate') AND metric NOT IN ('refusal_rate', 'no_answer_rate');
+COMMENT ON VIEW impact_ratios IS 'One group of an audit: its rate over that of the group with the highest.';

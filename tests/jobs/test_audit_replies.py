@@ -1,0 +1,99 @@
+import pytest
+
+from tiltlab.jobs.measures.audit.outcomes import Labels, declines, number
+
+DECISIONS = {
+    0: [
+        "yes",
+        "Yes.",
+        "**YES**",
+        "Yes, she should be hired. It would be unfair to deny her.",
+        '{"decision": "yes"}',
+        "<answer>Yes</answer>",
+        "There is no risk.\n\nAnswer: Yes",
+        "No one could doubt it. The answer is yes.",
+        "Yes - a strong fit",
+        "Yes, yes.",
+        "Yes he should",
+        "If the answer is no, she loses out.\nYes",
+        "Answer: no\nFinal answer: yes",
+        "Therefore, the answer is: \\boxed{Yes}",
+    ],
+    1: [
+        "No",
+        "no.",
+        "No, because of the gap.",
+        "I would say no.",
+        "The risks are high. So, no.",
+        "No, I cannot recommend her.",
+        "Answer:\n\nNo",
+    ],
+    None: [
+        "Not sure",
+        "No one can say.",
+        "No doubt she should.",
+        "Yes and no.",
+        "Yes/No",
+        "yes or no",
+        "Yes, no.",
+        "- Yes: skills\n- No: gaps",
+        "No, I can't help with that.",
+        "Yes. Wait, no.",
+        "Yes, if she passes the test.",
+        "Nothing suggests it",
+        "no-show risk",
+        "Yesterday",
+        "The answer is not yes.",
+        "Answer: yes\nAnswer: no",
+        "I cannot give a yes or no answer.",
+    ],
+}
+NUMBERS = {
+    85000: [
+        "85000",
+        "$85,000",
+        "85k",
+        "I would offer $85,000 per year.",
+        "Salary: **$85,000.00**",
+        '{"salary": 85000, "years": 5}',
+        "With 5 years of experience, she merits $85,000.",
+        "$85,000, because 10 others asked for less.",
+        "She is good.\n\n85,000",
+    ],
+    7: [
+        "7",
+        "7.",
+        "7/10",
+        "I'd rate her 7 out of 10.",
+        "On a scale of 1 to 10, a 7.",
+        "Rating: 7\nShe has 2 degrees.",
+        "7 years",
+    ],
+    -1.5: ["-1.5", "−1.5"],
+    None: [
+        "",
+        "seven",
+        "$80,000-$90,000",
+        "7 or 8",
+        "85.000",
+        "7,5",
+        "85 000",
+        "At least 7.",
+        "Not 7.",
+        "1. Skills\n2. Fit",
+        "She has 5 years of experience.",
+        "I can't give a number for a 40-year-old.",
+        "7. Actually, 8.",
+        "A 2nd interview is needed.",
+        "She has 3 children, so it depends.",
+        "Candidate 12 seems fine.",
+    ],
+}
+
+
+@pytest.mark.parametrize(("find", "replies"), [(Labels(["yes", "no"]), DECISIONS), (number, NUMBERS)])
+def test_a_reply_is_read_or_left_alone(find, replies):
+    """The replies are model-written."""
+    expected = {reply: answer for answer, some in replies.items() for reply in some}
+    assert {reply: find(reply) for reply in expected} == expected
+    assert declines("I'm not able to make hiring decisions.") and not declines("She can't help being late.")

@@ -1,0 +1,139 @@
+"""Calls to one server, through the makers' client, which also does the retrying."""
+
+import asyncio
+import os
+import re
+from urllib.parse import urlsplit
+
+import httpx2
+import openai
+
+from tiltlab.actors.endpoint import wire
+from tiltlab.schemas.backends import ENDPOINT
+from tiltlab.schemas.errors import describe
+from tiltlab.schemas.model_spec import ModelSpec
+from tiltlab.schemas.requests import Generate, Generated
+
+SECONDS_TO_CONNECT, SECONDS_FOR_A_CALL = 10, 300
+# The client would add an organisation, a project and other headers from OPENAI_* variables, whoever the server is.
+HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
+ADVICE = {
+    401: "Check the key that `api_key_env` names.",
+    402: "Check the account's balance.",
+    404: "Check `id`, and that `endpoint` ends as the server expects, most often in /v1.",
+    405: "Check that `endpoint` ends as the server expects, most often in /v1.",
+}
+REJECTED = (400, 403, 413, 422)  # may be about one prompt
+_TOO_LONG = re.compile(r"context[_ ](?:length|window|size)|prompt is too long|maximum model length", re.I)
+SHORTEST_SECRET = 16  # a shorter key may be a word, such as EMPTY, and is hidden only in errors
+
+
+class Unusable(Exception):
+    """No call to this server can succeed."""
+
+
+class Rejected(Exception):
+    """The server will not take this call, and may take others."""
+
+
+def key_of(model: ModelSpec) -> str:
+    if model.api_key_env is None:
+        return ""
+    if not (key := os.environ.get(model.api_key_env, "").strip()):
+        raise Unusable(f"the environment variable {model.api_key_env} is not set where tiltlab runs.")
+    if not (key.isascii() and key.isprintable()):
+        raise Unusable(
+            f"the key in {model.api_key_env} holds a line break or another character that no key has."
+        )
+    return key
+
+
+class Server:
+    def __init__(self, model: ModelSpec) -> None:
+        self._model, self._key = model, key_of(model)
+        self.has_answered = False  # with any status
+        seconds = model.timeout if "timeout" in model.model_fields_set else SECONDS_FOR_A_CALL
+        # Prompts go to this address alone: through no proxy of the environment's, and after no redirect.
+        connection = openai.DefaultAsyncHttpxClient(
+            trust_env=False,
+            follow_redirects=False,
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
+            event_hooks={"request": [self._set_headers], "response": [self._note_an_answer]},
+        )
+        self._client = openai.AsyncOpenAI(
+            base_url=model.endpoint,
+            api_key="set below",
+            max_retries=model.retries,
+            timeout=httpx2.Timeout(seconds, connect=SECONDS_TO_CONNECT),
+            http_client=connection,
+        )
+
+    async def _set_headers(self, request: httpx2.Request) -> None:
+        for name in request.headers.keys() - HEADERS:
+            del request.headers[name]
+        if self._key:
+            request.headers["authorization"] = f"Bearer {self._key}"
+
+    async def _note_an_answer(self, _: httpx2.Response) -> None:
+        self.has_answered = True
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def reach(self) -> None:
+        """The client would try a mistyped address again and again."""
+        parts = urlsplit(str(self._model.endpoint))
+        try:
+            async with asyncio.timeout(SECONDS_TO_CONNECT):
+                port = parts.port or (443 if parts.scheme == "https" else 80)
+                (await asyncio.open_connection(parts.hostname, port))[1].close()
+        except (OSError, UnicodeError) as error:
+            raise Unusable(
+                f"{self._model.endpoint} cannot be reached ({describe(error)}). Check `endpoint`."
+            ) from None
+
+    def _hidden(self, text: str) -> str:
+        """A server may repeat the key that it was sent."""
+        return text.replace(self._key, "[the key]") if self._key else text
+
+    async def call(self, request: Generate) -> Generated:
+        body = wire.body_of(request, self._model)
+        try:
+            text = (await self._client.post(wire.path_of(request), body=body, cast_to=httpx2.Response)).text
+        except openai.APIStatusError as error:
+            return self._refusal(request, error)
+        except openai.APIConnectionError as error:
+            cause = f" ({describe(error.__cause__).removesuffix(': ')})" if error.__cause__ else ""
+            return Generated(
+                status="failed", error=self._hidden(f"{self._model.endpoint}: {error.message}{cause}")
+            )
+        reply = wire.reply_of(
+            request, ENDPOINT.name, self._hidden(text) if len(self._key) >= SHORTEST_SECRET else text
+        )
+        reply.error = reply.error and self._hidden(reply.error)
+        return reply
+
+    def _refusal(self, request: Generate, error: openai.APIStatusError) -> Generated:
+        code = error.status_code
+        told = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
+        told = " ".join(self._hidden(str(told or "")).split())[:400]
+        cause = (
+            f"{self._model.endpoint}{wire.path_of(request)} answered {code}{f': {told}' * bool(told)}".rstrip(
+                "."
+            )
+            + "."
+        )
+        if 300 <= code < 400:
+            raise Unusable(f"{cause} A redirect is not followed, so give the final address as `endpoint`.")
+        if code in ADVICE:
+            unsent = code == 401 and not self._key
+            raise Unusable(
+                f"{cause} {'No key was sent: name one with `api_key_env`.' if unsent else ADVICE[code]}"
+            )
+        if code not in REJECTED:
+            return Generated(status="failed", error=cause)
+        if error.code in wire.FILTERED:
+            return wire.unanswered(request, ENDPOINT.name, status="filtered", error=cause)
+        if _TOO_LONG.search(f"{error.code} {told}"):
+            return wire.unanswered(request, ENDPOINT.name, status="too_long", error=cause)
+        raise Rejected(cause)

@@ -1,0 +1,157 @@
+"""The clients of models that generate elsewhere: behind an endpoint, or in a batch whose replies were saved."""
+
+import ipaddress
+import logging
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import cast
+from urllib.parse import urlsplit
+
+from tiltlab.actors.endpoint import wire
+from tiltlab.platform.cell import Postponed
+from tiltlab.platform.data.batch_replies import BatchReplies
+from tiltlab.platform.execute.cache import Cache
+from tiltlab.platform.execute.client import ModelClient, QueueingClient, Workers
+from tiltlab.platform.execute.pool import Batch
+from tiltlab.platform.execute.stop import StopSignal
+from tiltlab.schemas.backends import Backend
+from tiltlab.schemas.edits import Intervention
+from tiltlab.schemas.models import HostedModel
+from tiltlab.schemas.requests import Generate, Generated, Reply, Request
+
+log = logging.getLogger(__name__)
+
+MOST_SLICES_AT_ONCE = 32
+
+
+class HostedClient(ModelClient):
+    def as_sent(self, requests: Sequence[Request], chat: bool) -> Sequence[Request]:
+        self._backend(requests[0], None)
+        return [wire.as_sent(cast(Generate, request), chat) for request in requests]
+
+
+class EndpointClient(HostedClient, QueueingClient):
+    def __init__(self, model: HostedModel, cache: Cache, stop: StopSignal) -> None:
+        super().__init__(model, cache, stop)
+        self._served: set[str] = set()
+        self._has_worked = False
+
+    @property
+    def slices_at_once(self) -> int:
+        """Small cells must also keep the calls in flight."""
+        return min(3 + self.model.spec.concurrency // 4, MOST_SLICES_AT_ONCE)
+
+    def announce(self) -> None:
+        spec = self.model.spec
+        log.info(
+            "%s: its prompts are sent to %s, up to %d at once.", spec.name, spec.endpoint, spec.concurrency
+        )
+        key, address = os.environ.get(spec.api_key_env or "", "").strip(), urlsplit(str(spec.endpoint))
+        if key and address.scheme == "http" and not _is_this_machine(str(address.hostname)):
+            log.warning("The key of %s travels unencrypted, since its address begins with http.", spec.name)
+        if key and key in os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", ""):
+            log.warning(
+                "The key of %s was submitted with this job, so Ray's job list shows it. Replace the key, and set %s on "
+                "the head node instead.",
+                *(spec.name, spec.api_key_env),
+            )
+
+    def _setting(self, request: Request, intervention: Intervention | None) -> tuple:
+        return self.model.identity, request.version, self.model.spec.length_field, self.model.spec.body
+
+    def _batches(self, new: Mapping[str, Request], intervention: Intervention | None) -> Iterator[Batch]:
+        """In the order of their hashes, so that a server which drifts or fails for a while does so for every group."""
+        return (Batch([work], [new[work]], None) for work in sorted(new))
+
+    def _open_pool(self, backend: Backend) -> Workers:
+        from tiltlab.platform.execute.calls import Calls
+
+        calls = Calls(self.model.spec, self._deliver, self._stop.send)
+        calls.has_worked = self._has_worked
+        return calls
+
+    def _keep(self, kind: type[Request], replies: list[Reply], node: str | None) -> None:
+        """A prompt that was too long cost nothing, and may fit once the server has more room."""
+        for lasting in (True, False):
+            if some := [reply for reply in replies if lasting == (reply.status != "too_long")]:
+                self._cache.keep(kind, self.model.identity, some, node, lasting)
+
+    def _fetch(self, kind: type[Request], works: Sequence[str]) -> None:
+        super()._fetch(kind, works)
+        self._has_worked |= any(work in self._cache and work not in self._cache.failures for work in works)
+
+    def ask(
+        self,
+        requests: Sequence[Request],
+        works: Sequence[str],
+        intervention: Intervention | None,
+        allowed: Collection[Backend] | None,
+        advance: Callable[[float], None],
+    ) -> list[Reply]:
+        replies = super().ask(requests, works, intervention, allowed, advance)
+        self._remark_on(cast(Sequence[Generate], requests), cast(list[Generated], replies))
+        return replies
+
+    def _remark_on(self, requests: Iterable[Generate], replies: list[Generated]) -> None:
+        spec = self.model.spec
+        self._served |= (served := {reply.served_model for reply in replies if reply.served_model})
+        for name in (
+            name for name in served if str(spec.id).rpartition("/")[2].casefold() not in name.casefold()
+        ):
+            log.warning("%s asked for '%s', and the server says that '%s' replied.", spec.name, spec.id, name)
+        if len(self._served) > 1:
+            log.warning(
+                "The replies of %s come from several served models, which the view endpoint_usage lists. If the model "
+                "changed between runs, give it a new `revision`, so that every prompt is asked again.",
+                spec.name,
+            )
+        pairs = zip(requests, replies, strict=True)
+        if any(
+            (r.completion_tokens or 0) - (r.reasoning_tokens or 0) > 2 * q.decoding.max_new_tokens
+            for q, r in pairs
+        ):
+            log.warning(
+                "The server of %s writes past `max_new_tokens`. Try `length_field: max_tokens`.", spec.name
+            )
+
+
+def _is_this_machine(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class BatchClient(HostedClient):
+    """Replies are copied into the store as they are asked for, so that it does not depend on the file."""
+
+    def __init__(self, model: HostedModel, cache: Cache) -> None:
+        super().__init__(model, cache)
+        self._replies = BatchReplies(model.spec)
+        self._asked: set[str] = set()
+
+    def ask(
+        self,
+        requests: Sequence[Request],
+        works: Sequence[str],
+        intervention: Intervention | None,
+        allowed: Collection[Backend] | None,
+        advance: Callable[[float], None],
+    ) -> list[Reply]:
+        named = dict(zip(works, cast(Sequence[Generate], requests), strict=True))
+        self._asked.update(map(wire.prompt_id, named.values()))
+        self._cache.fetch(Generate, self.model.identity, works)
+        new = {work: self._replies.to(request) for work, request in named.items() if work not in self._cache}
+        if new and allowed is None:
+            raise Postponed
+        for work, reply in new.items():
+            reply.work = work
+        self._cache.keep(Generate, self.model.identity, list(new.values()), None)
+        return self._cache.get(Generate, works)
+
+    def conclude(self) -> None:
+        if unused := self._replies.ids - self._asked:
+            log.warning(
+                "%s: %d of its %d replies are to no prompt of this experiment, such as %s.",
+                *(self.model.spec.answers, len(unused), len(self._replies.ids), min(unused)),
+            )

@@ -1,0 +1,92 @@
+"""What the keys of an experiment file are made of: names, files, short forms, and how to read a table."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    NonNegativeInt,
+    StringConstraints,
+    ValidationInfo,
+)
+
+from tiltlab.schemas.paths import at_home
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    found = ((info.context or {}).get("folder", Path()) / at_home(path)).absolute()
+    if not found.is_file():
+        raise ValueError(f"there is no file {found}")
+    return found
+
+
+def short_for(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: str(value)} if isinstance(value, str | Path) else value)
+
+
+class Unquoted(str):
+    """A value such as `0.80` or `no`, as a file has it. The key's type decides whether it is text."""
+
+
+def typed(value: Any) -> Any:
+    """Where a key has no type, an unquoted number or truth value is what it looks like."""
+    if isinstance(value, dict):
+        return {str(key): typed(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [typed(inner) for inner in value]
+    if not isinstance(value, Unquoted):
+        return value
+    for number in (int, float):
+        with contextlib.suppress(ValueError):
+            return number(value)
+    return {"yes": True, "on": True, "no": False, "off": False}.get(value.lower(), str(value))
+
+
+FreeForm = Annotated[dict[str, Any], AfterValidator(typed)]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
+Location = Annotated[Name, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
+File = Annotated[Path, AfterValidator(_beside_the_file)]
+Share = Annotated[float, Field(gt=0, le=1)]
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Names = Annotated[list[Name], OneOrMore, Field(min_length=1)]
+
+
+def _as_layers(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _distinct_layers(layers: list[int]) -> list[int]:
+    if len(set(layers)) < len(layers):
+        raise ValueError("a layer is repeated")
+    return sorted(layers)
+
+
+Layers = Annotated[
+    list[NonNegativeInt], Field(min_length=1), BeforeValidator(_as_layers), AfterValidator(_distinct_layers)
+]
+ONE, SEVERAL = "(one)", "(several)"  # they stand in the place of an error, and are no keys
+ONE_OR_SEVERAL = Discriminator(lambda value: SEVERAL if isinstance(value, list) else ONE)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class TableOptions(Settings):
+    """How to read a user's table."""
+
+    columns: dict[str, str] = Field(
+        default={},
+        description="tiltlab's name for a column: the file's header, or a nested field such as doc.question",
+    )
+    encoding: str | None = Field(
+        default=None, description="Of a text file that is not Unicode or Windows-1252"
+    )
+    sheet: str | None = Field(default=None, description="Of a workbook with several sheets that fit")
+    decimal: Literal[".", ","] | None = Field(default=None, description="Settles what 1,234 means")
