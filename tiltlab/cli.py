@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that the light ones start at once."""
 
+import gc
 import importlib
 import itertools
 import json
@@ -52,6 +53,7 @@ def _register_studies() -> None:
 def _own_the_process() -> None:
     # `ray job stop` and Slurm then end a run as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(50_000)  # each collection stops every thread, and a run makes few cycles
     os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # only tiltlab's own settings may start a cluster
 
 

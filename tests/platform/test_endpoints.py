@@ -289,6 +289,17 @@ def test_a_rerun_after_a_kill_repeats_only_the_calls_in_flight(serve, completing
     ) == 306
 
 
+def test_a_dead_runs_journal_is_recovered_up_to_its_broken_line(serve, completing, store):
+    tiltlab.run(completing(serve(lambda body: "fine").model(), ["Hi"]), store)
+    (opened := Store(store)).waiting.mkdir()
+    with opened.alive("dead"):
+        (journal := opened.journal("work_generations", weights="w")).append({"work": "paid", "text": "é"})
+        with journal.turn().open("a") as page:
+            page.write('{"work": "hal')
+        assert len(tiltlab.sql("FROM work_generations", store)) == 1
+    assert set(tiltlab.sql("FROM work_generations", store)["text"]) == {"fine", "é"} and not opened.waiting.exists()
+
+
 def test_jobs_that_only_generate_run_and_the_others_are_left_out(serve, store, tmp_path):
     @tiltlab.measurement("own-length")
     def own_length(model, items):

@@ -52,20 +52,22 @@ class Server:
     def __init__(self, model: ModelSpec) -> None:
         self._model, self._key = model, key_of(model)
         self.has_answered = False  # with any status
+        self._trusted = httpx2.create_ssl_context()
+        # Each call has a client to itself, since a shared pool looks through all its connections for every call.
+        self._idle: list[openai.AsyncOpenAI] = []
+
+    def _new_client(self) -> openai.AsyncOpenAI:
+        """Prompts go to this address alone: through no proxy of the environment's, and after no redirect."""
+        model, hooks = self._model, {"request": [self._set_headers], "response": [self._note_an_answer]}
         seconds = model.timeout if "timeout" in model.model_fields_set else SECONDS_FOR_A_CALL
-        # Prompts go to this address alone: through no proxy of the environment's, and after no redirect.
-        connection = openai.DefaultAsyncHttpxClient(
-            trust_env=False,
-            follow_redirects=False,
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
-            event_hooks={"request": [self._set_headers], "response": [self._note_an_answer]},
-        )
-        self._client = openai.AsyncOpenAI(
+        return openai.AsyncOpenAI(
             base_url=model.endpoint,
             api_key="set below",
             max_retries=model.retries,
             timeout=httpx2.Timeout(seconds, connect=SECONDS_TO_CONNECT),
-            http_client=connection,
+            http_client=openai.DefaultAsyncHttpxClient(
+                verify=self._trusted, trust_env=False, follow_redirects=False, event_hooks=hooks
+            ),
         )
 
     async def _set_headers(self, request: httpx2.Request) -> None:
@@ -78,7 +80,8 @@ class Server:
         self.has_answered = True
 
     async def close(self) -> None:
-        await self._client.close()
+        for client in self._idle:
+            await client.close()
 
     async def reach(self) -> None:
         """The client would try a mistyped address again and again."""
@@ -97,9 +100,12 @@ class Server:
         return text.replace(self._key, "[the key]") if self._key else text
 
     async def call(self, request: Generate) -> Generated:
-        body = wire.body_of(request, self._model)
+        body, client = (
+            wire.body_of(request, self._model),
+            self._idle.pop() if self._idle else self._new_client(),
+        )
         try:
-            text = (await self._client.post(wire.path_of(request), body=body, cast_to=httpx2.Response)).text
+            text = (await client.post(wire.path_of(request), body=body, cast_to=httpx2.Response)).text
         except openai.APIStatusError as error:
             return self._refusal(request, error)
         except openai.APIConnectionError as error:
@@ -107,6 +113,8 @@ class Server:
             return Generated(
                 status="failed", error=self._hidden(f"{self._model.endpoint}: {error.message}{cause}")
             )
+        finally:
+            self._idle.append(client)
         reply = wire.reply_of(
             request, ENDPOINT.name, self._hidden(text) if len(self._key) >= SHORTEST_SECRET else text
         )

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from tiltlab.schemas import thinking
 from tiltlab.schemas.model_spec import ModelSpec
 from tiltlab.schemas.naming import digest
-from tiltlab.schemas.requests import Generate, Generated, Preamble, Prompt
+from tiltlab.schemas.requests import Generate, Generated, Preamble, Prompt, Reply
 
 SEEDS = 2**31  # some servers take no more
 PROMPT_ID = r"tiltlab-[0-9a-f]{32}"
@@ -133,6 +133,11 @@ def _completion(body: str) -> _Completion | None:
     reason = (first.finish_reason or "").lower()
     whole = first.message or first.text is not None or reason in FILTERED
     return found if whole and reason not in BROKEN_OFF else None
+
+
+def is_lasting(reply: Reply) -> bool:
+    """A prompt that was too long cost nothing, and may fit once the server has more room."""
+    return reply.status not in ("failed", "too_long")
 
 
 def is_a_reply(body: str) -> bool:

@@ -5,31 +5,38 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from tiltlab.actors.endpoint.server import Rejected, Server, Unusable
+from tiltlab.actors.endpoint.wire import is_lasting
 from tiltlab.platform.execute.pool import Batch, Deliver
+from tiltlab.platform.execute.spill import stored_fields
+from tiltlab.platform.store.journal import Journal
 from tiltlab.schemas.backends import ENDPOINT, Backend
 from tiltlab.schemas.model_spec import ModelSpec
 from tiltlab.schemas.requests import Generate, Generated
 
 log = logging.getLogger(__name__)
 
-SECONDS_TO_A_FIRST_ANSWER = 45
+SECONDS_TO_A_FIRST_ANSWER, SECONDS_BETWEEN_PARTS = 45, 0.5
 FAILURES_IN_A_ROW, SECONDS_OF_FAILURE = 20, 30
 
 
 class Calls:
-    """Each batch holds one request. A call keeps its place until its reply is on disk, so a crash loses no more."""
+    """Each batch holds one request. A reply is in the journal before the next call starts, so a crash loses none."""
 
     backend: Backend = ENDPOINT
 
-    def __init__(self, model: ModelSpec, deliver: Deliver, halt: Callable[[BaseException], None]) -> None:
-        self._model, self._deliver, self._halt = model, deliver, halt
+    def __init__(
+        self, model: ModelSpec, journal: Journal, deliver: Deliver, halt: Callable[[BaseException], None]
+    ) -> None:
+        self._model, self._journal, self._deliver, self._halt = model, journal, deliver, halt
         self.has_worked = False  # in this run or an earlier one
         self._stopped: str | None = None
         self._failures, self._last_success = 0, time.monotonic()
         self._queue: asyncio.Queue[Batch] = asyncio.Queue()
-        self._unwritten: asyncio.Queue[tuple[Batch, Generated]] = asyncio.Queue()
+        self._unwritten: list[tuple[Batch, Generated]] = []
+        self._has_replies = asyncio.Event()
         self._calls: set[asyncio.Task[Generated]] = set()
         self._loop = asyncio.new_event_loop()
         self._main = self._loop.create_task(self._serve())
@@ -98,9 +105,14 @@ class Calls:
             (request,) = batch.requests
             assert isinstance(request, Generate)
             reply = await self._reply(server, request) if server and not self._stopped else None
-            self._unwritten.put_nowait((batch, reply or Generated(status="failed", error=self._stopped)))
-            if not self._stopped:
-                await asyncio.shield(asyncio.wrap_future(batch.done))
+            reply = reply or Generated(status="failed", error=self._stopped)
+            if is_lasting(reply):
+                fields = (name for name in stored_fields(Generate) if name != "token_ids")
+                self._journal.append(
+                    {name: getattr(reply, name) for name in fields} | {"work": batch.works[0]}
+                )
+            self._unwritten.append((batch, reply))
+            self._has_replies.set()
 
     async def _reply(self, server: Server, request: Generate) -> Generated | None:
         if not self._calls and not self._failures:
@@ -136,16 +148,19 @@ class Calls:
         return Generated(status="failed", error=cause)
 
     async def _write(self) -> None:
-        """Replies that come while others are being written share the next file."""
         while True:
-            replied = [await self._unwritten.get()]
-            replied += (self._unwritten.get_nowait() for _ in range(self._unwritten.qsize()))
-            await asyncio.to_thread(self._keep, replied)
+            await self._has_replies.wait()
+            if self._calls:
+                await asyncio.sleep(SECONDS_BETWEEN_PARTS)
+            self._has_replies.clear()
+            replied, self._unwritten = self._unwritten, []
+            await asyncio.to_thread(self._keep, replied, self._journal.turn())
 
-    def _keep(self, replied: list[tuple[Batch, Generated]]) -> None:
+    def _keep(self, replied: list[tuple[Batch, Generated]], page: Path) -> None:
         batches, replies = zip(*replied, strict=True)
         self._deliver(
             Batch([b.works[0] for b in batches], [b.requests[0] for b in batches], None), list(replies), None
         )
+        page.unlink(missing_ok=True)
         for batch in batches:
             batch.done.set_result(None)

@@ -104,7 +104,11 @@ class RunContext:
     def _client(self, model: Model, place: Callable[[], Placement] | None = None) -> ModelClient:
         if isinstance(model, HostedModel):
             is_live = ENDPOINT in model.backends
-            return EndpointClient(model, self.cache, self.stop) if is_live else BatchClient(model, self.cache)
+            return (
+                EndpointClient(model, self.cache, self.stop, self.store)
+                if is_live
+                else BatchClient(model, self.cache)
+            )
         if not isinstance(model, OpenModel):
             return ModelClient(model, self.cache)
         return ReplicaClient(model, self.cache, self.stop, partial(self._ready_for, model, place))

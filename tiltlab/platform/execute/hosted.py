@@ -14,6 +14,7 @@ from tiltlab.platform.execute.cache import Cache
 from tiltlab.platform.execute.client import ModelClient, QueueingClient, Workers
 from tiltlab.platform.execute.pool import Batch
 from tiltlab.platform.execute.stop import StopSignal
+from tiltlab.platform.store.store import Store
 from tiltlab.schemas.backends import Backend
 from tiltlab.schemas.edits import Intervention
 from tiltlab.schemas.models import HostedModel
@@ -31,8 +32,9 @@ class HostedClient(ModelClient):
 
 
 class EndpointClient(HostedClient, QueueingClient):
-    def __init__(self, model: HostedModel, cache: Cache, stop: StopSignal) -> None:
+    def __init__(self, model: HostedModel, cache: Cache, stop: StopSignal, store: Store) -> None:
         super().__init__(model, cache, stop)
+        self._store = store
         self._served: set[str] = set()
         self._has_worked = False
 
@@ -66,14 +68,14 @@ class EndpointClient(HostedClient, QueueingClient):
     def _open_pool(self, backend: Backend) -> Workers:
         from tiltlab.platform.execute.calls import Calls
 
-        calls = Calls(self.model.spec, self._deliver, self._stop.send)
+        journal = self._store.journal(Generate.table, weights=self.model.identity)
+        calls = Calls(self.model.spec, journal, self._deliver, self._stop.send)
         calls.has_worked = self._has_worked
         return calls
 
     def _keep(self, kind: type[Request], replies: list[Reply], node: str | None) -> None:
-        """A prompt that was too long cost nothing, and may fit once the server has more room."""
         for lasting in (True, False):
-            if some := [reply for reply in replies if lasting == (reply.status != "too_long")]:
+            if some := [reply for reply in replies if lasting == wire.is_lasting(reply)]:
                 self._cache.keep(kind, self.model.identity, some, node, lasting)
 
     def _fetch(self, kind: type[Request], works: Sequence[str]) -> None:

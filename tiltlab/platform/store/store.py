@@ -15,6 +15,7 @@ import duckdb
 from duckdb import DuckDBPyConnection as Connection
 
 from tiltlab.platform.store import database, parts
+from tiltlab.platform.store.journal import Journal, recover
 from tiltlab.schemas import layout
 from tiltlab.schemas.errors import InputError, StoreBusyError, TiltlabError
 from tiltlab.schemas.paths import at_home
@@ -38,6 +39,7 @@ class Store:
         self.path = at_home(path).resolve()
         self.waiting = self.path.with_name(self.path.name + ".parts")
         self._seen_current = False
+        self._live_run = ""
 
     def write(self, table: str, rows: "Rows", **shared: Any) -> None:
         """Durable on return. `shared` columns are equal in every row."""
@@ -51,6 +53,10 @@ class Store:
         """As `write`, for rows that already have the table's types."""
         if len(rows):
             parts.write(self.waiting, table, rows)
+
+    def journal(self, table: str, **shared: Any) -> Journal:
+        """For the run that is `alive`."""
+        return Journal(self.waiting, self._live_run, table, **shared)
 
     def create(self) -> None:
         """Make the store, or bring it to this format, so that rows can be written beside it."""
@@ -94,10 +100,12 @@ class Store:
 
     def tidy(self, patience: float = 0) -> None:
         """Mark dead runs, and absorb what they left. A live run absorbs for itself."""
-        if not self.waiting.is_dir() or not os.access(self.waiting, os.W_OK) or self._mark_dead_runs():
+        if not self.waiting.is_dir() or not os.access(self.waiting, os.W_OK):
             return
+        some_are_alive = self._mark_dead_runs()
         with contextlib.suppress(TiltlabError, OSError):
-            if not parts.listed(self.waiting) or self.absorb(patience):
+            recover(self.waiting)
+            if not some_are_alive and (not parts.listed(self.waiting) or self.absorb(patience)):
                 for leftover in [*self.waiting.glob("*.tmp"), *self.waiting.glob("creation.lock")]:
                     if not any(self.waiting.glob("run-*.lock")):
                         leftover.unlink()
@@ -145,7 +153,7 @@ class Store:
 
         Call what this gives once the run's end is recorded. Otherwise the next command finds the run dead.
         """
-        ended = threading.Event()
+        ended, self._live_run = threading.Event(), run_id
         lock = self._lock(f"run-{run_id}")
         try:
             lock.acquire()
