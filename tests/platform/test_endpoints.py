@@ -297,7 +297,10 @@ def test_a_dead_runs_journal_is_recovered_up_to_its_broken_line(serve, completin
         with journal.turn().open("a") as page:
             page.write('{"work": "hal')
         assert len(tiltlab.sql("FROM work_generations", store)) == 1
-    assert set(tiltlab.sql("FROM work_generations", store)["text"]) == {"fine", "é"} and not opened.waiting.exists()
+    assert (
+        set(tiltlab.sql("FROM work_generations", store)["text"]) == {"fine", "é"}
+        and not opened.waiting.exists()
+    )
 
 
 def test_jobs_that_only_generate_run_and_the_others_are_left_out(serve, store, tmp_path):

@@ -26,7 +26,7 @@ def address(tmp_path_factory):
         "--max-num-batched-tokens 512 --max-num-seqs 16 --kv-cache-memory-bytes 536870912 --gpu-memory-utilization 0.15"
     )
     settings = os.environ | QUIET | LOOPBACK | {"VLLM_API_KEY": KEY, "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", SMOL, *options.split()]
+    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", SMOL, *options.split()]
     log = tmp_path_factory.mktemp("server") / "log"
     with (
         log.open("w") as out,
@@ -82,7 +82,7 @@ def test_a_served_model_replies_as_the_local_one_does(address, cluster, store, m
         served | {"name": "key", "api_key_env": "WRONG", "revision": "new"},
         served | {"name": "id", "id": "nothing"},
     ]
-    long = experiment["jobs"][0] | {"max_new_tokens": 600}
+    long = experiment["jobs"][0] | {"max_new_tokens": 500}
     errors = tiltlab.run({"models": [*wrong, served], "jobs": [long]}, store).errors
     assert ["answered 401" in error for error in errors.values()] == [True, False] and "does not exist" in [
         *errors.values()

@@ -58,7 +58,7 @@ class Server:
 
     def _new_client(self) -> openai.AsyncOpenAI:
         """Prompts go to this address alone: through no proxy of the environment's, and after no redirect."""
-        model, hooks = self._model, {"request": [self._set_headers], "response": [self._note_an_answer]}
+        model = self._model
         seconds = model.timeout if "timeout" in model.model_fields_set else SECONDS_FOR_A_CALL
         return openai.AsyncOpenAI(
             base_url=model.endpoint,
@@ -66,7 +66,10 @@ class Server:
             max_retries=model.retries,
             timeout=httpx2.Timeout(seconds, connect=SECONDS_TO_CONNECT),
             http_client=openai.DefaultAsyncHttpxClient(
-                verify=self._trusted, trust_env=False, follow_redirects=False, event_hooks=hooks
+                verify=self._trusted,
+                trust_env=False,
+                follow_redirects=False,
+                event_hooks={"request": [self._set_headers], "response": [self._note_an_answer]},
             ),
         )
 

@@ -11,6 +11,7 @@ from tiltlab.platform.statistics.contrasts import CROSS
 from tiltlab.schemas.metrics import MetricInfo
 
 ALPHA = 0.05
+DOUBT = "Among this many comparisons, that could still be chance."
 MOST_OF_A_KIND = 4  # sentences in one cell, for gaps that are shown and for those that are not
 
 
@@ -54,37 +55,37 @@ def _is_shown(row: Record) -> bool:
     return row["p_adjusted"] is not None and row["p_adjusted"] < ALPHA
 
 
-def _why_not(row: Record) -> str:
-    has_width = row["ci_low"] is not None and row["ci_low"] < row["ci_high"]
-    alone = has_width and not row["ci_low"] <= 0 <= row["ci_high"]
-    return " That interval leaves out 0, but among this many comparisons it could be chance." * alone
+def _is_doubtful(row: Record) -> bool:
+    """Significant on its own, and not among the run's other comparisons."""
+    return not _is_shown(row) and row["p_value"] is not None and row["p_value"] < ALPHA
 
 
 def _gap(row: Record, info: MetricInfo) -> str:
+    by, title, interval = f"By {row['attribute']}", _title(row, info), _interval(row, info)
     sides = f"{_value(row['value'], info)} against {_value(row['reference_value'], info)}"
-    if not _is_shown(row):
+    if not (_is_shown(row) or _is_doubtful(row)):
         return (
-            f"By {row['attribute']}, no gap in {_title(row, info)} is shown between {row['level']} and {row['reference']}: "
-            f"{sides}, a difference of {_difference(row['difference'], info)}{_unit(info)} "
-            f"({_interval(row, info)}).{_why_not(row)}"
+            f"{by}, no gap in {title} is shown between {row['level']} and {row['reference']}: {sides}, a difference of "
+            f"{_difference(row['difference'], info)}{_unit(info)} ({interval})."
         )
-    way = "higher" if row["difference"] > 0 else "lower"
-    ratio = "" if row["ratio"] is None else f" The ratio is {row['ratio']:.3g}."
-    return (
-        f"By {row['attribute']}, {_title(row, info)} is {_difference(abs(row['difference']), info, '')}{_unit(info)} {way} "
-        f"for {row['level']} than for {row['reference']}: {sides} ({_interval(row, info)}).{ratio}"
+    size = f"{_difference(abs(row['difference']), info, '')}{_unit(info)} {'higher' if row['difference'] > 0 else 'lower'}"
+    claim = f"{size} for {row['level']} than for {row['reference']}: {sides} ({interval})."
+    if _is_doubtful(row):
+        return f"{by}, {title} may be {claim} {DOUBT}"
+    return f"{by}, {title} is {claim}" + (
+        "" if row["ratio"] is None else f" The ratio is {row['ratio']:.3g}."
     )
 
 
 def _change(row: Record, info: MetricInfo) -> str:
     now, before = row["level_difference"], row["reference_difference"]
-    verb = "reverses" if now * before < 0 else "narrows" if abs(now) < abs(before) else "widens"
+    verb = "reverse" if now * before < 0 else "narrow" if abs(now) < abs(before) else "widen"
+    claim = f"{verb}s" if _is_shown(row) else f"may {verb}" if _is_doubtful(row) else "is not shown to change"
     return (
-        f"Compared with {row['reference_condition']}, this condition {verb if _is_shown(row) else 'is not shown to change'} "
-        f"the gap in {_title(row, info)} between {row['level']} and {row['reference']}: it goes from "
-        f"{_difference(before, info)} to {_difference(now, info)}{_unit(info)}, a change of "
-        f"{_difference(row['difference'], info)} ({_interval(row, info)}).{'' if _is_shown(row) else _why_not(row)}"
-    )
+        f"Compared with {row['reference_condition']}, this condition {claim} the gap in {_title(row, info)} between "
+        f"{row['level']} and {row['reference']}: it goes from {_difference(before, info)} to "
+        f"{_difference(now, info)}{_unit(info)}, a change of {_difference(row['difference'], info)} ({_interval(row, info)})."
+    ) + (f" {DOUBT}" if _is_doubtful(row) else "")
 
 
 def _sentences(rows: list[Record], infos: dict[tuple[str, str], MetricInfo]) -> Iterator[str]:

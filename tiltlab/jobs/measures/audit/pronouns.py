@@ -38,7 +38,12 @@ _IRREGULAR = {"is": "are", "was": "were", "has": "have", "does": "do"}
 PLURALS = _IRREGULAR | {f"{one}n't": f"{many}n't" for one, many in _IRREGULAR.items()}
 SINGULARS = {many: one for one, many in PLURALS.items()} | {"'re": "'s", "'ve": "'s"}
 # After a subject, these are known to need no change.
+_PAST = (
+    "became began brought built came chose found gave got held kept led left lost made met paid "
+    "ran said sent sold spent taught told took went won wrote"
+)
 UNCHANGED = re.compile(
+    f"{_PAST.replace(' ', '|')}|"
     r"\w+ed|(?:can|could|w(?:ill|on|ould)|should|may|might|must|had|did)(?:n?'t|not)?|'ll|'d|and|or|also|now|still|never|always|often|\w+ly"
 )
 
