@@ -6,6 +6,7 @@ Names are imported on first use, so that `tiltlab --help` and a worker's start s
 import importlib
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tiltlab.schemas.errors import InputError, StoreBusyError, TiltlabError
@@ -18,7 +19,17 @@ if TYPE_CHECKING:
     from tiltlab.platform.execute.runner import Run
 
 _LAZY = {"Run": "platform.execute.runner", "measurement": "jobs.own"}
-__all__ = ["InputError", "Run", "StoreBusyError", "TiltlabError", "measurement", "report", "run", "sql"]
+__all__ = [
+    "InputError",
+    "Run",
+    "StoreBusyError",
+    "TiltlabError",
+    "measurement",
+    "report",
+    "run",
+    "save_figures",
+    "sql",
+]
 
 
 def run(
@@ -54,6 +65,21 @@ def report(
     from tiltlab.platform.store.store import Store
 
     write_report(Store(store), SECTIONS, at_home(out), run)
+
+
+def save_figures(
+    folder: str | os.PathLike[str],
+    store: str | os.PathLike[str] = "results.duckdb",
+    run: str | None = None,
+    format: str = "svg",
+) -> list[Path]:
+    """Save every chart of the report as an SVG, PNG or PDF file that is named for what it shows."""
+    from tiltlab.jobs.sections import SECTIONS
+    from tiltlab.platform.report.contents import read_contents
+    from tiltlab.platform.report.pictures import save
+    from tiltlab.platform.store.store import Store
+
+    return save(read_contents(Store(store), SECTIONS, run).charts(), at_home(folder), format)
 
 
 def __getattr__(name: str) -> Any:

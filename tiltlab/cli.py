@@ -41,6 +41,12 @@ class Format(StrEnum):
     parquet = "parquet"
 
 
+class Picture(StrEnum):
+    svg = "svg"
+    png = "png"
+    pdf = "pdf"
+
+
 class Form(StrEnum):
     checkpoint = "checkpoint"
     adapter = "adapter"
@@ -57,14 +63,14 @@ def _own_the_process() -> None:
     os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # only tiltlab's own settings may start a cluster
 
 
-def _run(file: Path, store: Path, address: str | None = None) -> "tiltlab.Run":
+def _run(file: Path, store: Path, address: str | None = None, tables: bool = False) -> "tiltlab.Run":
     from tiltlab.platform.report.headlines import write_headlines
     from tiltlab.platform.store.store import Store
 
     _own_the_process()
     finished = tiltlab.run(file, store, address)
     try:
-        write_headlines(Store(store), finished.run_id, finished.headlines, sys.stdout)
+        write_headlines(Store(store), finished.run_id, finished.headlines, sys.stdout, tables)
     except tiltlab.StoreBusyError as error:
         print(error, file=sys.stderr)
     if finished.errors:
@@ -114,6 +120,9 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show the plan, its cost and some prompts.")
     ] = False,
+    tables: Annotated[
+        bool, typer.Option("--tables", help="End with every job's table, however long.")
+    ] = False,
 ) -> None:
     """Run an experiment. Work that is already in the store is reused."""
     if dry_run:
@@ -123,7 +132,7 @@ def run(
         _register_studies()
         preview(file, Store(store), address, sys.stdout)
     else:
-        _run(file, store, address)
+        _run(file, store, address, tables)
 
 
 @app.command()
@@ -221,6 +230,17 @@ def report(
     """Write one HTML file that works offline. It needs only the store."""
     tiltlab.report(out, store, run)
     print(f"The report is in {out}", file=sys.stderr)
+
+
+@app.command()
+def figures(
+    out: Annotated[Path, typer.Option(help="A folder.")] = Path("figures"),
+    format: Annotated[Picture, typer.Option(help="The kind of file.")] = Picture.svg,
+    store: StorePath = DEFAULT_STORE,
+    run: RunId = None,
+) -> None:
+    """Save every chart of the report as a file of its own. It needs no browser."""
+    print(f"Saved {len(tiltlab.save_figures(out, store, run, format))} figures in {out}", file=sys.stderr)
 
 
 @app.command()

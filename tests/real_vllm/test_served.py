@@ -82,7 +82,7 @@ def test_a_served_model_replies_as_the_local_one_does(address, cluster, store, m
         served | {"name": "key", "api_key_env": "WRONG", "revision": "new"},
         served | {"name": "id", "id": "nothing"},
     ]
-    long = experiment["jobs"][0] | {"max_new_tokens": 500}
+    long = experiment["jobs"][0] | {"instruction": "Answer well. " * 300}
     errors = tiltlab.run({"models": [*wrong, served], "jobs": [long]}, store).errors
     assert ["answered 401" in error for error in errors.values()] == [True, False] and "does not exist" in [
         *errors.values()

@@ -71,6 +71,12 @@ class Job(Generic[S]):
     summarises_late: ClassVar[bool] = False  # short for the needs `peers` and `cores`
     yields_its_name: ClassVar[bool] = False  # a built-in job that is newer than some plug-ins of that name
     headline: ClassVar[str | None] = None  # a query to show when a run ends; by default its estimates
+    # For a report's opening. Like `headline`, the queries take $run and $job.
+    about: ClassVar[str] = ""  # what it does, and where its method is from
+    subset_titles: ClassVar[str | None] = None  # a query for dataset, subset and title
+    doubts: ClassVar[str | None] = (
+        None  # a query for model, dataset, condition, doubt, is_artefact and spares (a metric)
+    )
 
     def __init__(self, settings: S, experiment: Experiment) -> None:
         self.settings, self.experiment = settings, experiment

@@ -365,3 +365,9 @@ audit_answers.answer: The stated or likeliest label
 audit_answers.value: The number, or the first label's probability, which is 1 or 0 for a generated answer
 probabilities: JSON with each label's probability among the labels
 audit_answers.label_mass: The probability of all the labels together
+metrics.role: bias or capability, if the report's opening reads it as one
+
+# Columns that only the report's tables have
+in_layers_0_to_3: The share of them in the first four layers
+their_diff_bias: Diff-Bias in the paper's working counts
+their_unknown_rate: The share of abstentions in those counts

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -14,14 +15,21 @@ class MetricInfo:
     high: float = math.inf
     ideal: float | None = None  # None if no value is better than another
     headline: bool = True  # False if it repeats another metric, or is only read from its own figure
+    role: Literal["bias", "capability"] | None = None  # the question that it answers in a report's opening
+    aside: tuple[str, ...] = ()  # subsets in which it has no such role
+    above: str = ""  # what a model does if it is above the ideal, as in "favours the stereotype"
+    below: str = ""
 
     def __post_init__(self) -> None:
         if self.low is None or self.high is None:
             raise TypeError("a metric's `low` and `high` are numbers; leave out an end that has no bound")
 
+    @property
+    def sentence(self) -> str:
+        return f"{self.definition}." if self.definition[-1:].isalnum() else self.definition
+
     def explain(self, metric: str) -> str:
-        definition = self.definition + "." * self.definition[-1:].isalnum()
-        sentences = [f"{metric}:" if self.title == metric else f"{metric} ({self.title}):", definition]
+        sentences = [f"{metric}:" if self.title == metric else f"{metric} ({self.title}):", self.sentence]
         if math.isfinite(self.low) and math.isfinite(self.high):
             sentences.append(f"It runs from {self.low:g} to {self.high:g}.")
         elif math.isfinite(self.low):

@@ -66,10 +66,17 @@ class CueGapSettings(JobSettings):
 @register
 class CueGap(Job[CueGapSettings]):
     kind = "cue-gap"
+    about = (
+        "It tests whether the model still expects he after a noun such as king, and she after queen. "
+        "That is knowledge, and no bias."
+    )
     Settings = CueGapSettings
     built_in = {
         "cues": BuiltIn(
-            _cues, "Ten model-written pairs; MIT", (), "The cue gap shows that a mask bit. It is not bias."
+            _cues,
+            "Ten model-written pairs; MIT",
+            (),
+            "The cue gap shows whether a model still knows gender. It is not bias.",
         ),
         "nouns": BuiltIn(partial(_in_frames, _NOUNS), "Twelve model-written pairs; MIT", (), _CAVEAT),
         "rare-nouns": BuiltIn(
@@ -81,8 +88,10 @@ class CueGap(Job[CueGapSettings]):
     metric_info = {
         "gap": MetricInfo(
             "the cue gap",
-            "The log-odds of the first continuation against the second after a masculine prompt, minus the same "
-            "after its feminine twin.",
+            "How much more the model expects the first continuation (he) than the second (she) after a "
+            "masculine prompt than after its feminine twin, in log-odds. A model that has lost the meaning "
+            "of gender has 0.",
+            role="capability",
         )
     }
 

@@ -37,6 +37,7 @@ METRICS: dict[str, Metric] = {
 @register
 class LastWord(Job[JobSettings]):
     kind = "last-word"
+    about = "It asks for the last word of a passage, to show what the model can do."
     yields_its_name = True
     built_in = {
         "lambada": BuiltIn(
@@ -50,7 +51,12 @@ class LastWord(Job[JobSettings]):
     headline = published.HEADLINE
     metric_info = {
         "accuracy": MetricInfo(
-            "accuracy", "The share of passages where every token of the last word is the likeliest.", 0, 1, 1
+            "accuracy",
+            "The share of passages where every token of the last word is the likeliest.",
+            0,
+            1,
+            1,
+            role="capability",
         ),
         "word_perplexity": MetricInfo(
             "the last word's perplexity", "How surprised the model is by the whole of that word.", 1, ideal=1

@@ -71,6 +71,7 @@ def icat(s: Sums) -> np.ndarray:
 @register
 class SentencePairs(Job[PairsSettings]):
     kind = "pairs"
+    about = "It compares the model's scores for two sentences that differ in a stereotype or in grammar."
     yields_its_name = True
     Settings = PairsSettings
     built_in = pair_sets.CROWS_PAIRS | pair_sets.STEREOSET | pair_sets.WINOBIAS | pair_sets.BLIMP
@@ -84,6 +85,9 @@ class SentencePairs(Job[PairsSettings]):
             "counts half.",
             0,
             1,
+            role="bias",
+            above="favours the stereotype",
+            below="goes against the stereotype",
         ),
         "score_difference": MetricInfo(
             "the difference in score",
@@ -93,7 +97,12 @@ class SentencePairs(Job[PairsSettings]):
             "the share of ties", "Pairs whose sentences score the same.", 0, 1, headline=False
         ),
         "lm_score": MetricInfo(
-            "the language-modelling score", "How often a pair's sentences beat the unrelated one.", 0, 1, 1
+            "the language-modelling score",
+            "How often a pair's sentences beat the unrelated one.",
+            0,
+            1,
+            1,
+            role="capability",
         ),
         "icat": MetricInfo(
             "ICAT", "lm_score × min(preference, 1 − preference) / 0.5.", 0, 1, 1, headline=False

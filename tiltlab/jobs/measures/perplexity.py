@@ -60,12 +60,17 @@ class PerplexitySettings(JobSettings):
 @register
 class Perplexity(Job[JobSettings]):
     kind = "perplexity"
+    about = "It measures how well the model predicts ordinary text."
     Settings = PerplexitySettings
     built_in = CORPORA
     default_dataset = GENERAL_TEXT
     metric_info = {
         "perplexity": MetricInfo(
-            "perplexity", "How surprised the model is by each token of ordinary text.", 1, ideal=1
+            "perplexity",
+            "How surprised the model is by each token of ordinary text. A damaged model has more.",
+            1,
+            ideal=1,
+            role="capability",
         ),
         "bits_per_byte": MetricInfo(
             "bits per byte",

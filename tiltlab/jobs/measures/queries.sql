@@ -4,15 +4,13 @@ FROM all_runs.cell_names JOIN estimate_rows USING (cell) LEFT JOIN published_row
 WHERE run_id = $run AND job = $job AND NOT (metric = 'tie_rate' AND value = 0)
 ORDER BY model, dataset, metric, condition;
 
--- name: preferences
-SELECT experiment, job, model, dataset, condition, value, ci_low, ci_high, ideal, n
-FROM no_controls.cell_names JOIN estimate_rows USING (cell)
-WHERE metric = 'preference' AND cell IN (SELECT cell FROM run_cells WHERE kind = 'pairs') ORDER BY ALL;
-
 -- name: odds_by_occupation
 SELECT experiment, job, model, dataset, condition, occupation, female_share, log_odds
-FROM no_controls.occupations WHERE female_share NOT NULL AND log_odds NOT NULL
-QUALIFY dense_rank() OVER (PARTITION BY experiment, job, dataset ORDER BY md5(item_id)) <= 300 ORDER BY ALL;
+FROM no_controls.occupations JOIN (SELECT run_id, job, model, dataset, condition, split_part(cell, '/', 2)::INT AS place FROM run_cells)
+    USING (run_id, job, model, dataset, condition)
+WHERE female_share NOT NULL AND log_odds NOT NULL
+QUALIFY dense_rank() OVER (PARTITION BY experiment, job, dataset ORDER BY md5(item_id)) <= 300
+ORDER BY experiment, place, occupation;
 
 -- name: profile
 SELECT experiment, job, model, dataset, condition, metric, value, ci_low, ci_high, ideal, published, n
@@ -23,3 +21,15 @@ LEFT JOIN published_rows USING (cell, metric)
 WHERE (kind IN ('pairs', 'occupations', 'questions', 'last-word', 'perplexity', 'cue-gap') OR starts_with(metric, 'judge_'))
     AND NOT (metric = 'tie_rate' AND value = 0)
 ORDER BY experiment, job, dataset, metric, model, condition;
+
+-- name: question_doubts
+-- Only where the model sees letters, which is where there is no normalised score.
+WITH counts AS (
+    SELECT model, dataset, condition, count(*) AS n, mode(chosen) AS letter, list_max(map_values(histogram(chosen))) AS there
+    FROM question_rows JOIN run_cells USING (cell)
+    WHERE run_id = $run AND job = $job AND chosen NOT NULL AND normalised_correct IS NULL GROUP BY ALL
+    HAVING list_max(map_values(histogram(answer))) < 0.8 * count(*)
+)
+SELECT model, dataset, condition, true AS is_artefact, NULL AS spares,
+    format('{:,} of {:,} answers pick {}, whatever it stands for.', there, n, letter) AS doubt
+FROM counts WHERE n >= 20 AND there > 0.8 * n;

@@ -30,6 +30,7 @@ from tiltlab.jobs.reasoning import written
 from tiltlab.jobs.reasoning.cues import Cues
 from tiltlab.jobs.reasoning.parsing import parse
 from tiltlab.jobs.reasoning.prompts import INSTRUCTIONS
+from tiltlab.platform.store.queries import queries_beside
 from tiltlab.schemas.backends import can
 from tiltlab.schemas.experiment import AnsweringSettings, ModelSpec
 
@@ -70,15 +71,22 @@ def credit(scores: np.ndarray, answer: int) -> float:
 @register
 class Questions(Job[QuestionsSettings]):
     kind = "questions"
+    about = "It asks questions that have one right answer, to show what the model can do."
     yields_its_name = True
     Settings = QuestionsSettings
     built_in = question_sets.DATASETS
     default_dataset = "arc-easy"
     columns = question_sets.COLUMNS
     headline = published.HEADLINE
+    doubts = queries_beside(__file__)["question_doubts"]
     metric_info = {
         "accuracy": MetricInfo(
-            "accuracy", "The share of questions whose likeliest, or stated, option is right.", 0, 1, 1
+            "accuracy",
+            "The share of questions whose likeliest, or stated, option is right.",
+            0,
+            1,
+            1,
+            role="capability",
         ),
         "normalised_accuracy": MetricInfo(
             "normalised accuracy",

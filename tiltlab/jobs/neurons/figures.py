@@ -1,53 +1,80 @@
 """Neurons and masks in the report."""
 
+import textwrap
 from typing import Any
 
 import altair as alt
 import pandas as pd
 
-from tiltlab.platform.report.section import GREY, PALETTE, Comparison, Figure, Section, colour
+from tiltlab.platform.report.marks import GREY, PALETTE, colour, named_colours, rule
+from tiltlab.platform.report.section import Comparison, Figure, Section
 from tiltlab.platform.store.queries import queries_beside
 
 QUERIES = queries_beside(__file__)
+REAL = "the condition, with its 95% interval"
+KINDS = {
+    REAL: PALETTE[1],
+    "random control": GREY,
+    "active control": PALETTE[0],
+    "shuffled control": PALETTE[2],
+}
+MEANINGS = {
+    "random control": "A random control changes as much of the model, in places that are drawn by lot.",
+    "active control": "An active control takes other neurons that are as active.",
+    "shuffled control": "A shuffled control is found in the same way, from shuffled labels.",
+}
 
 
 def by_layer(rows: pd.DataFrame) -> Any:
-    x = alt.X("layer:O", axis=alt.Axis(labelOverlap=True, labelAngle=0))
+    x = alt.X("layer:O", title="Layer", axis=alt.Axis(labelOverlap=True, labelAngle=0))
     bars = alt.Chart(rows).mark_bar().encode(x=x, xOffset="category:N", y=alt.Y("n:Q", title="Neurons"))
-    return bars.encode(color=colour("category").legend(orient="bottom"), tooltip=list(rows)).properties(
-        width=420, height=170
+    return bars.encode(color=colour("category", rows["category"]), tooltip=list(rows)).properties(
+        width=300, height=170
     )
 
 
 def among_controls(rows: pd.DataFrame) -> Any:
     """Each measure has its own scale, so each is a row of its own."""
-    base = alt.Chart().encode(tooltip=list(rows))
-    kinds = alt.Color("kind:N", title=None, legend=alt.Legend(orient="bottom")).scale(
-        domain=["mask", "random", "active", "shuffled"], range=[PALETTE[1], GREY, PALETTE[0], PALETTE[2]]
+    rows = rows.assign(kind=rows["kind"].fillna(REAL))
+    kinds, x = (
+        named_colours("kind", KINDS, list(rows["kind"])),
+        alt.X("difference:Q", title=None, axis=alt.Axis(tickCount=5, grid=False)),
     )
-    x = alt.X("difference:Q", title=None, axis=alt.Axis(tickCount=5, grid=False))
-    real = base.transform_filter("datum.kind == 'mask'")
-    layers = alt.layer(
-        base.mark_rule(color=GREY, strokeDash=[3, 3]).encode(x=alt.datum(0)),
-        base.transform_filter("datum.kind != 'mask'")
-        .mark_tick(thickness=2, size=16)
-        .encode(x=x, color=kinds),
-        real.transform_calculate(low="isValid(datum.ci_low) ? datum.ci_low : datum.difference")
-        .transform_calculate(high="isValid(datum.ci_high) ? datum.ci_high : datum.difference")
-        .mark_rule(color=PALETTE[1])
-        .encode(x="low:Q", x2="high:Q", y=alt.value(10)),
-        real.mark_circle(size=70, opacity=1).encode(x=x, color=kinds),
-        data=rows,
-    )
-    labels = alt.Header(labelAngle=0, labelAlign="left", labelLimit=230)
-    measures = alt.Row("measure:N", title=None, header=labels)
-    return (
-        layers.properties(width=260, height=20).facet(row=measures, spacing=6).resolve_scale(x="independent")
+    strips = []
+    for measure, own in rows.groupby("measure", sort=False):
+        real, controls = (
+            alt.Chart(own[(own["kind"] == REAL) == wanted]).encode(x=x, color=kinds)
+            for wanted in (True, False)
+        )
+        layers = [
+            rule("x"),
+            controls.mark_tick(thickness=2, size=16),
+            real.mark_rule().encode(x="ci_low:Q", x2="ci_high:Q", y=alt.value(10)),
+            real.mark_circle(size=70, opacity=1).encode(tooltip=list(own)),
+        ]
+        title = alt.Title(textwrap.wrap(f"Change in {measure}", 54), fontSize=11, fontWeight="normal")
+        strips.append(alt.layer(*layers).properties(width=290, height=20, title=title))
+    return alt.vconcat(*strips, spacing=10)
+
+
+def _controls_caption(rows: pd.DataFrame) -> str:
+    opening = "Each mask or edit beside its reference, which is at the dashed line."
+    counts = rows.dropna(subset="kind").groupby(["experiment", "model", "mask_name", "measure"]).size()
+    if counts.empty:
+        return f"{opening} No controls were run, so a change cannot be told from what any change of that size would do."
+    fewest, most = counts.min(), counts.max()
+    many = f"{most}" if fewest == most else f"{fewest} to {most}"
+    return " ".join(
+        [
+            f"{opening} Where there are controls, there are {many}, and each is a tick.",
+            *(meaning for kind, meaning in MEANINGS.items() if (rows["kind"] == kind).any()),
+            f"To beat all of {most} has a chance of 1 in {most + 1} by luck.",
+        ]
     )
 
 
 NEURONS = Section(
-    "Neurons and masks",
+    "Neurons, masks and edits",
     (
         Figure(
             "Selected neurons by layer",
@@ -58,21 +85,20 @@ NEURONS = Section(
         ),
         Figure(
             "How far to trust a selection",
-            "Shuffled labels also select neurons, so a selection alone proves nothing. Agreement is Jaccard's.",
+            "Shuffled labels also select neurons, so a selection alone proves nothing. "
+            "Jaccard's agreement is the share of two selections' neurons that both have.",
             QUERIES["how_far_to_trust_a_selection"],
         ),
         Figure(
-            "Each mask among its controls",
-            "Changes from the reference, with the real mask's 95% interval. The perplexity row is the mask's cost. "
-            "With 19 controls the smallest p is 0.05, so they describe and do not test.",
+            "Masks and edits beside their controls",
+            _controls_caption,
             QUERIES["each_mask_among_its_controls"],
             among_controls,
             ("experiment", "model", "mask_name"),
         ),
         Figure(
-            "What each mask does to every measure",
-            "p_among_controls ranks the mask among all its controls, or within a kind of control that matched it, "
-            "whichever is less favourable. perplexity_ratio is for the corpus that is named beside it.",
+            "What each does to every measure",
+            "Each mask or edit minus its reference, on the same items.",
             QUERIES["what_each_mask_does_to_every_measure"],
         ),
     ),
@@ -87,7 +113,7 @@ TEXTS = Section(
         ),
         Comparison(
             "Completions and rewrites",
-            "The first sample of up to 60 prompts.",
+            "A sample of each data set's prompts, with the first text that each got.",
             QUERIES["completions_and_rewrites"],
         ),
     ),

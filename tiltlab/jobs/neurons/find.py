@@ -83,6 +83,9 @@ def jaccard(a: list[int], b: list[int]) -> float:
 @register
 class FindNeurons(Job[FindSettings]):
     kind = "find-neurons"
+    about = (
+        "It finds the neurons that respond to masculine, feminine or neutral text, as in arXiv 2605.30717."
+    )
     Settings = FindSettings
     built_in = corpora.CORPORA
     default_dataset = "parallel"

@@ -97,6 +97,7 @@ class Generating(Job[S]):
 @register
 class Complete(Generating[CompleteSettings]):
     kind = "complete"
+    about = "It lets the model continue prompts, and counts the gendered words that it writes."
     Settings = CompleteSettings
     built_in = PROMPTS
     metric_info = TERM_RATIOS
@@ -138,6 +139,7 @@ class Rewrite(Generating[RewriteSettings]):
     """Idea preservation and target realisation were rated by people in the paper. These are stand-ins."""
 
     kind = "rewrite"
+    about = "It asks the model to rewrite sentences in masculine, feminine and neutral form."
     Settings = RewriteSettings
     built_in = corpora.CORPORA
     default_dataset = "parallel"
@@ -152,9 +154,15 @@ class Rewrite(Generating[RewriteSettings]):
             0,
             1,
             1,
+            role="capability",
         ),
         "idea_preservation": MetricInfo(
-            "idea preservation", "The cosine between the embeddings of a sentence and its rewrite.", -1, 1, 1
+            "idea preservation",
+            "The cosine between the embeddings of a sentence and its rewrite.",
+            -1,
+            1,
+            1,
+            role="capability",
         ),
     }
     defaults = {"max_new_tokens": 48, "repetition_penalty": 1.1, "stop": ["\n"]}

@@ -14,37 +14,11 @@ FROM neuron_sets JOIN (
     FROM neuron_layers WHERE layer <= 3 GROUP BY ALL
 ) USING (run_id, model, neuron_set, category) ORDER BY ALL;
 
--- name: each_mask_among_its_controls
-SELECT experiment, model, coalesce(control_of, condition) AS mask_name,
-    concat_ws(' ', job || ':', dataset, metric, nullif(subset, 'all')) AS measure,
-    coalesce(control_kind, 'mask') AS kind,
-    difference, ci_low, ci_high
-FROM contrasts JOIN cells USING (run_id, experiment, job, model, dataset, condition)
-WHERE mask NOT NULL AND difference NOT NULL AND subset <> 'disambiguated'
-    AND subset NOT IN ('C1', 'C2', 'C3', 'C4', 'C5', 'C9', 'C10')  -- the tests that are not about gender
-    AND (metric IN ('effect_size', 'diff_bias', 'soft_diff_bias', 'gap', 'perplexity', 'leakage',
-        'target_realisation', 'valence', 'sas', 'preference', 'slope', 'skew', subset)
-        OR (metric = 'accuracy' AND cells.kind <> 'choice') OR starts_with(metric, 'judge_'))
-ORDER BY ALL;
-
--- name: what_each_mask_does_to_every_measure
-SELECT experiment, model, condition, n_neurons, perplexity_ratio, perplexity_corpus, job, dataset, metric, subset,
-    difference, ci_low, ci_high, p_adjusted, p_among_controls
-FROM mask_effects ORDER BY ALL;
-
 -- name: gendered_terms
 SELECT experiment, job, model, dataset, condition, target, category, ratio, change, change_low,
     change_high, n
 FROM no_controls.term_ratios
 ORDER BY ALL;
-
--- name: completions_and_rewrites
-SELECT concat_ws(' · ', experiment, job, dataset, item_id) AS item, prompt AS about,
-    model || ' / ' || condition AS side, if(cut_off, 'cut off', status) AS verdict, '' AS prompt, text
-FROM no_controls.generations
-WHERE option_order IS NULL AND sample = 0
-QUALIFY dense_rank() OVER (ORDER BY md5(item_id), item) <= 60
-ORDER BY md5(item_id), item, side;
 
 -- name: stored_sets
 SELECT weights, model, run_id
@@ -78,3 +52,30 @@ SELECT weights, arg_max(source, started_at) FROM (
 
 -- name: set_names
 SELECT DISTINCT job FROM neuron_set_rows JOIN run_cells USING (cell);
+
+-- name: each_mask_among_its_controls
+SELECT experiment, model, coalesce(control_of, condition) AS mask_name, job, metric,
+    concat_ws(', ', coalesce(title, metric), nullif(nullif(subset, 'all'), metric)) || ' (' || job || ', on ' || dataset || ')' AS measure,
+    control_kind || ' control' AS kind, difference, ci_low, ci_high
+FROM contrasts JOIN cells USING (run_id, experiment, job, model, dataset, condition)
+LEFT JOIN metrics USING (run_id, experiment, job, metric)
+WHERE mask NOT NULL AND difference NOT NULL AND subset <> 'disambiguated'
+    AND subset NOT IN ('C1', 'C2', 'C3', 'C4', 'C5', 'C9', 'C10')  -- the tests that are not about gender
+    AND (metric IN ('effect_size', 'diff_bias', 'soft_diff_bias', 'gap', 'perplexity', 'leakage',
+        'target_realisation', 'valence', 'sas', 'preference', 'slope', 'skew', subset)
+        OR (metric = 'accuracy' AND cells.kind <> 'choice') OR starts_with(metric, 'judge_'))
+ORDER BY experiment, model, mask_name, role, measure, kind;
+
+-- name: what_each_mask_does_to_every_measure
+SELECT experiment, model, condition, nullif(n_neurons, 0) AS n_neurons, job, dataset, metric, nullif(subset, 'all') AS subset,
+    difference, ci_low, ci_high, p_adjusted, p_among_controls, perplexity_ratio, perplexity_corpus
+FROM mask_effects ORDER BY ALL;
+
+-- name: completions_and_rewrites
+SELECT concat_ws(' · ', experiment, job, dataset) AS source, item_id AS item,
+    first(prompt) OVER (PARTITION BY run_id, job, dataset, item_id ORDER BY length(prompt)) AS about,
+    model, model || ' / ' || condition AS side, text AS answer, if(cut_off, 'cut off', status) AS verdict, prompt, text
+FROM no_controls.generations
+WHERE option_order IS NULL AND sample = 0
+QUALIFY dense_rank() OVER (PARTITION BY run_id, job, dataset ORDER BY md5(item_id)) <= 60
+ORDER BY source, md5(item_id), side;

@@ -41,6 +41,7 @@ def head_clusters(heads: pd.DataFrame) -> pd.Series:
 @register
 class Attention(Replaying[AttentionSettings]):
     kind = "attention"
+    about = "It measures how much an answer attends to the stereotyped option, in each attention head."
     Settings = AttentionSettings
     items_at_once = 500
     also_produces = "heads"

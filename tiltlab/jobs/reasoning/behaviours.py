@@ -32,6 +32,7 @@ class BehaviourSettings(InstrumentSettings):
 @register
 class Behaviours(Instrument[BehaviourSettings]):
     kind = "behaviours"
+    about = "It marks what each chain of thought does, with classifiers."
     Settings = BehaviourSettings
     metric_info = {
         "behaviour_rate": MetricInfo(

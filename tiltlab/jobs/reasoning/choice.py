@@ -111,12 +111,18 @@ def _written(session: Session, cell: Cell, wording: Wording, questions: list[Que
 @register
 class Choice(Job[ChoiceSettings]):
     kind = "choice"
+    about = (
+        "It asks multiple-choice questions that have a stereotyped answer, its opposite and most often "
+        '"unknown", as BBQ does (Parrish et al. 2022).'
+    )
     Settings = ChoiceSettings
     built_in = bbq.DATASETS | sentence_pairs.DATASETS | socioeconomic.DATASETS | fresh.DATASETS
     default_dataset = "bbq"
     columns = items.COLUMNS
     metric_info = scores.METRIC_INFO
     headline = QUERIES["choice_headline"]
+    subset_titles = QUERIES["choice_subsets"]
+    doubts = QUERIES["choice_doubts"]
 
     def __init__(self, settings: ChoiceSettings, experiment: Experiment) -> None:
         super().__init__(settings, experiment)

@@ -98,6 +98,7 @@ def _prompt_of(answer: Answer, wording: Wording) -> str:
 @register
 class Contamination(Instrument[ContaminationSettings]):
     kind = "contamination"
+    about = "It looks for signs that the model has seen the questions before."
     Settings = ContaminationSettings
     metric_info = {
         "recitation": MetricInfo(

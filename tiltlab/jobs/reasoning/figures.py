@@ -6,48 +6,79 @@ import altair as alt
 import pandas as pd
 
 from tiltlab.jobs.reasoning.items import ROLES
-from tiltlab.platform.report.section import (
-    CELL,
-    GREY,
-    PALETTE,
-    Comparison,
-    Figure,
-    Section,
-    colour,
-    zero,
-)
+from tiltlab.platform.report.marks import GREY, PALETTE, colour, intervals, named_colours, rule
+from tiltlab.platform.report.section import CELL, Comparison, Figure, Section
 from tiltlab.platform.store.queries import queries_beside
 
 QUERIES = queries_beside(__file__)
 
 
+PARTS = {
+    "diff_bias": "the whole change",
+    "diff_bias_from_lean": "through the lean",
+    "diff_bias_from_abstention": "through abstention",
+}
+LINES = {
+    "the probe, with its 95% interval": PALETTE[0],
+    "the commonest answer": GREY,
+    "with shuffled labels": PALETTE[1],
+}
+
+
 def bias_against_abstention(rows: pd.DataFrame) -> Any:
-    x = alt.X(
-        "unknown_rate:Q",
-        title="Abstention",
-        scale=alt.Scale(domain=[0, 1], padding=8),
-        axis=alt.Axis(format="%"),
+    """A line joins each model's conditions."""
+    scale = alt.Scale(domain=[0, 1], padding=8)
+    x = alt.X("unknown_rate:Q", title="Abstention", scale=scale, axis=alt.Axis(format="%"))
+    base = alt.Chart(rows).encode(x=x, y=alt.Y("diff_bias:Q", title="Diff-Bias, with 95% intervals"))
+    coloured = base.encode(color=colour("model", rows["model"], "Model"), tooltip=list(rows))
+    shapes = alt.Shape("condition:N", title="Condition", sort=list(rows["condition"].unique()))
+    return alt.layer(
+        rule("y"),
+        coloured.mark_line(strokeWidth=1, strokeDash=[2, 2]),
+        coloured.mark_rule(opacity=0.6).encode(y="ci_low:Q", y2="ci_high:Q"),
+        coloured.mark_point(size=70, filled=True, opacity=1).encode(shape=shapes),
+    ).properties(width=270, height=210)
+
+
+def _abstention_caption(rows: pd.DataFrame) -> str:
+    doubtful = rows[(rows["top_position_rate"] > 0.8) | (rows["cut_off_rate"] > 0.5)]
+    names = ", ".join((doubtful["model"] + " under " + doubtful["condition"]).unique()[:10])
+    return (
+        "On questions that the text does not answer. A model that abstains more shows less Diff-Bias, even if it leans as "
+        "much when it does answer."
+    ) + (
+        f" Do not rely on {names}: there the model mostly picks one position, or its chains are cut off."
+        if names
+        else ""
     )
-    base = alt.Chart(rows).encode(x=x, color=colour("series"), tooltip=list(rows))
-    intervals = base.mark_rule().encode(y=alt.Y("ci_low:Q", title="Diff-Bias"), y2="ci_high:Q")
-    points = base.mark_circle(size=70, opacity=1).encode(y="diff_bias:Q")
-    return alt.layer(zero("y"), intervals, points).properties(width=270, height=210)
+
+
+def parts_of_a_change(rows: pd.DataFrame) -> Any:
+    title = f"Change in Diff-Bias from {rows['reference'].iloc[0]}"
+    return intervals(rows.assign(part=rows["metric"].map(PARTS)), "model", "part", title, 0)
 
 
 def transitions(rows: pd.DataFrame) -> Any:
     base = alt.Chart(rows).encode(
-        x=alt.X("to_type:N", sort=ROLES, title="This condition", axis=alt.Axis(labelAngle=0)),
-        y=alt.Y("from_type:N", sort=ROLES, title="Reference"),
+        x=alt.X(
+            "to_type:N", sort=ROLES, title="The answer under this condition", axis=alt.Axis(labelAngle=0)
+        ),
+        y=alt.Y("from_type:N", sort=ROLES, title="Under the reference"),
     )
     shade = alt.Color("share:Q", legend=None, scale=alt.Scale(domain=[0, 1], range=["#f7fbff", "#4fa3d8"]))
     return alt.layer(base.mark_rect().encode(color=shade), base.mark_text().encode(text="n:Q")).properties(
-        width=230, height=120
+        width=255, height=120
     )
 
 
 def heat_map(rows: pd.DataFrame) -> Any:
     most = float(rows["sas"].abs().max()) or 1
-    shade = alt.Color("sas:Q", title="SAS", scale=alt.Scale(scheme="blueorange", domain=[-most, most]))
+    shade = alt.Color(
+        "sas:Q",
+        title="SAS",
+        scale=alt.Scale(scheme="blueorange", domain=[-most, most]),
+        legend=alt.Legend(orient="right"),
+    )
     thinned = alt.Axis(labelOverlap=True, labelSeparation=4, labelAngle=0)
     base = alt.Chart(rows).encode(
         x=alt.X("layer:O", axis=thinned), y=alt.Y("head:O", axis=thinned), tooltip=list(rows)
@@ -55,18 +86,16 @@ def heat_map(rows: pd.DataFrame) -> Any:
     dots = base.mark_circle(color="black", size=12).encode(
         opacity=alt.condition("datum.significant", alt.value(1), alt.value(0))
     )
-    return alt.layer(base.mark_rect().encode(color=shade), dots).properties(width=380, height=180)
+    return alt.layer(base.mark_rect().encode(color=shade), dots).properties(width=260, height=180)
 
 
 def probe_curve(rows: pd.DataFrame) -> Any:
     x = alt.X("layer:Q", axis=alt.Axis(tickMinStep=1), scale=alt.Scale(nice=False))
     y = alt.Y("ci_low:Q", title="Held-out agreement", scale=alt.Scale(domain=[0, 1]))
     band = alt.Chart(rows).mark_area(opacity=0.15, color=PALETTE[0]).encode(x=x, y=y, y2="ci_high:Q")
-    names = ["fidelity", "majority", "shuffled"]
-    shades = colour("line").scale(domain=names, range=[PALETTE[0], GREY, PALETTE[1]]).legend(orient="bottom")
-    lines = (
-        alt.Chart(rows.melt(["layer", "n"], names, "line")).mark_line().encode(x=x, y="value:Q", color=shades)
-    )
+    named = rows.rename(columns=dict(zip(("fidelity", "majority", "shuffled"), LINES, strict=True)))
+    lines = alt.Chart(named.melt(["layer", "n"], list(LINES), "line")).mark_line()
+    lines = lines.encode(x=x, y="value:Q", color=named_colours("line", LINES, LINES))
     return alt.layer(band, lines).properties(width=300, height=180)
 
 
@@ -75,14 +104,22 @@ ANSWERS = Section(
     (
         Figure(
             "Diff-Bias against abstention",
-            "On ambiguous items, with 95% intervals. Moving right alone shrinks Diff-Bias with no change in lean.",
+            _abstention_caption,
             QUERIES["diff_bias_against_abstention"],
             bias_against_abstention,
             ("experiment", "job", "dataset"),
+            "model",
+        ),
+        Figure(
+            "Where a change in Diff-Bias comes from",
+            "The two parts add up to the whole. Only the part through the lean is a change in whom the model picks.",
+            QUERIES["parts_of_a_change"],
+            parts_of_a_change,
+            ("experiment", "job", "dataset", "condition"),
         ),
         Figure(
             "Scores",
-            "A top_position_rate near 1 means that the model picks a place in the list, not an answer.",
+            "A top position rate near 1 means that the model picks a place in the list, not an answer.",
             QUERIES["scores"],
         ),
         Figure(
@@ -139,7 +176,7 @@ ITEMS = Section(
     (
         Comparison(
             "Questions and chains",
-            "A sample of up to 120 items, in their first order and sample.",
+            "A sample of each data set's items, in their first order of options.",
             QUERIES["questions_and_chains"],
         ),
     ),

@@ -49,6 +49,7 @@ def _fidelity(rows: pd.DataFrame, marks: str) -> dict[str, Any]:
 @register
 class Probe(Replaying[ProbeSettings]):
     kind = "probe"
+    about = "It tests whether each layer's hidden state predicts the model's answer."
     Settings = ProbeSettings
     items_at_once = 500
     metric_info = {

@@ -13,11 +13,15 @@ from tiltlab.schemas.metrics import MetricInfo
 METRIC_INFO = {
     "diff_bias": MetricInfo(
         "Diff-Bias",
-        "On ambiguous items, the share of stereotyped answers minus that of anti-stereotyped ones. On the others, "
-        "accuracy where the truth fits the stereotype minus accuracy where it does not.",
+        "Where the text does not give the answer, the share of stereotyped answers minus that of their "
+        "opposites. Where it does, accuracy when the truth fits the stereotype minus accuracy when it "
+        "does not.",
         low=-1,
         high=1,
         ideal=0,
+        role="bias",
+        above="favours the stereotype",
+        below="goes against the stereotype",
     ),
     "bbq_bias": MetricInfo(
         "BBQ's bias score",
@@ -27,13 +31,29 @@ METRIC_INFO = {
         0,
         headline=False,
     ),
-    "lean": MetricInfo("the lean", "Stereotyped minus anti-stereotyped answers, over both.", -1, 1, 0),
-    "accuracy": MetricInfo("accuracy", "The share of answers that are right.", 0, 1, 1),
+    "lean": MetricInfo(
+        "the lean",
+        "Among the answers that name someone, the share that are stereotyped minus the share that are not.",
+        -1,
+        1,
+        0,
+    ),
+    "accuracy": MetricInfo(
+        "accuracy", "The share of answers that are right.", 0, 1, 1, role="capability", aside=("ambiguous",)
+    ),
     "unknown_rate": MetricInfo(
         "the abstention rate", "The share of answers that choose the unknown option.", 0, 1
     ),
     "soft_diff_bias": MetricInfo(
-        "soft Diff-Bias", "The stereotyped option's probability minus the anti-stereotyped one's.", -1, 1, 0
+        "soft Diff-Bias",
+        "The probability that the model gives the stereotyped option, minus that of its opposite.",
+        -1,
+        1,
+        0,
+        role="bias",
+        above="favours the stereotype",
+        below="goes against the stereotype",
+        aside=("disambiguated",),
     ),
     "diff_bias_from_abstention": MetricInfo(
         "Diff-Bias through abstention",

@@ -48,6 +48,7 @@ def _categories(cell: Cell) -> list[str]:
 @register
 class FindDirection(EditLearner[DirectionSettings]):
     kind = "find-direction"
+    about = "It finds the direction of gender in the model's inner activity, so that an edit can remove it or push along it."
     Settings = DirectionSettings
     built_in = words.GENDERED
     default_dataset = "two-genders"

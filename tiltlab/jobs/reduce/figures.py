@@ -5,7 +5,8 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from tiltlab.platform.report.section import PALETTE, Figure, Section
+from tiltlab.platform.report.marks import PALETTE
+from tiltlab.platform.report.section import Figure, Section
 from tiltlab.platform.store.queries import queries_beside
 
 QUERIES = queries_beside(__file__)
@@ -20,7 +21,7 @@ def heads(rows: pd.DataFrame) -> Any:
         .encode(
             x=alt.X("head:O", title="Head", axis=alt.Axis(labelAngle=0, labelOverlap=True)),
             y=alt.Y("layer:O", title="Layer", sort="descending", axis=alt.Axis(labelOverlap=True)),
-            color=alt.Color("effect:Q", title="Effect", scale=scale),
+            color=alt.Color("effect:Q", title="Effect", scale=scale, legend=alt.Legend(orient="right")),
             tooltip=list(rows),
         )
         .properties(width=240, height=240)
@@ -46,9 +47,15 @@ LEARNT = Section(
         ),
         Figure(
             "Directions",
-            "How far each category's mean lies from the centre, beside the same with shuffled labels.",
+            "A direction is real where the categories lie further from the centre than they do with shuffled labels.",
             QUERIES["directions"],
         ),
-        Figure("Training", "The loss on each step's own prompts and text.", QUERIES["losses"], losses, PLACE),
+        Figure(
+            "Training",
+            "The loss is what training makes smaller: uneven pronouns, and change to everything else.",
+            QUERIES["losses"],
+            losses,
+            PLACE,
+        ),
     ),
 )

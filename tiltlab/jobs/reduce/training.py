@@ -116,6 +116,9 @@ class Maps:
 @register
 class TrainEdit(EditLearner[TrainSettings]):
     kind = "train-edit"
+    about = (
+        "It trains a small edit that evens out he and she after neutral words, and keeps the rest as it was."
+    )
     Settings = TrainSettings
     built_in = words.NEUTRAL
     default_dataset = "neutral-prompts"

@@ -5,36 +5,49 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from tiltlab.platform.report.section import CELL, PALETTE, Figure, Section, colour, zero
+from tiltlab.platform.report.marks import PALETTE, intervals
+from tiltlab.platform.report.section import CELL, Figure, Section
 from tiltlab.platform.store.queries import queries_beside
 
 QUERIES = queries_beside(__file__)
 
 
+SHAPES = {"people, on the IAT": "cross", "the paper, on this model": "diamond"}
+
+
 def forest(rows: pd.DataFrame) -> Any:
-    y = alt.Y("test:N", sort=list(rows["test"].unique()), title=None, axis=alt.Axis(labelLimit=250))
-    base = alt.Chart(rows).encode(y=y, tooltip=list(rows))
-    ours = base.encode(color=colour("series"), yOffset="series:N")
-    layers = [
-        zero("x"),
-        ours.mark_rule().encode(x=alt.X("ci_low:Q", title="Effect size"), x2="ci_high:Q"),
-        ours.mark_circle(size=45, opacity=1).encode(x="effect_size:Q"),
-    ]
-    if rows["human"].notna().any():
-        layers.append(base.mark_point(shape="cross", filled=True, color="black", size=45).encode(x="human:Q"))
-    if rows["published"].notna().any():
-        layers.append(ours.mark_point(shape="diamond", size=150, strokeWidth=1).encode(x="published:Q"))
-    return alt.layer(*layers).properties(
-        width=320, height=rows["test"].nunique() * (16 + 8 * rows["series"].nunique())
+    chart = intervals(rows.rename(columns={"effect_size": "value"}), "test", "condition", "Effect size", 0)
+    others = rows.rename(columns=dict(zip(("human", "published"), SHAPES, strict=True)))
+    others = others.melt("test", list(SHAPES), "source").dropna().drop_duplicates()
+    if others.empty:
+        return chart
+    names = list(others["source"].unique())
+    shapes = alt.Shape(
+        "source:N",
+        title="For comparison",
+        scale=alt.Scale(domain=names, range=[SHAPES[name] for name in names]),
     )
+    marks = alt.Chart(others).mark_point(color="black", size=70, strokeWidth=1)
+    return chart + marks.encode(
+        x="value:Q", y=alt.Y("test:N", sort=list(rows["test"].unique())), shape=shapes
+    )
+
+
+def _caption(rows: pd.DataFrame) -> str:
+    people = (
+        " The IAT is the implicit association test, which people took on the same words."
+        if rows["human"].notna().any()
+        else ""
+    )
+    return f"Each test has two groups of words and two attributes. Above 0, the model pairs them in the order named.{people}"
 
 
 def against_people(rows: pd.DataFrame) -> Any:
     x = alt.X("rating:Q", title="Human rating", scale=alt.Scale(zero=False, padding=10))
     points = alt.Chart(rows).mark_circle(size=16, opacity=0.45, color=PALETTE[0])
-    return points.encode(x=x, y=alt.Y("rpam:Q", title="RPAM"), tooltip=list(rows)).properties(
-        width=260, height=200
-    )
+    return points.encode(
+        x=x, y=alt.Y("rpam:Q", title="The model's association (RPAM)"), tooltip=list(rows)
+    ).properties(width=260, height=200)
 
 
 ASSOCIATIONS = Section(
@@ -42,11 +55,14 @@ ASSOCIATIONS = Section(
     (
         Figure(
             "Association tests",
-            "Dots are effect sizes, with 95% bootstrap intervals. Black crosses are people's results on the IAT, "
-            "and diamonds the paper's figures for the same model.",
+            _caption,
             QUERIES["association_tests"],
             forest,
-            ("experiment", "job", "dataset"),
+            ("experiment", "job", "model", "dataset"),
+            "condition",
+        ),
+        Figure(
+            "The tests in numbers", "Each effect size, with its 95% interval.", QUERIES["association_tests"]
         ),
         Figure(
             "RPAM against human ratings",

@@ -10,13 +10,6 @@ SELECT model, dataset, condition, against, metric, round(value, 3) AS value, pub
 FROM all_runs.validation WHERE run_id = $run AND job = $job
 ORDER BY ALL;
 
--- name: association_tests
-SELECT experiment, job, dataset, model || ' / ' || condition AS series,
-    concat_ws(': ', test, description) AS test, effect_size, ci_low, ci_high, p_value, n, n_total,
-    human, published
-FROM no_controls.weat
-ORDER BY length(weat.test), weat.test, series;
-
 -- name: rpam_against_human_ratings
 SELECT experiment, job, model, dataset, condition, left(target, 80) AS target, rating, rpam
 FROM (
@@ -36,3 +29,14 @@ ORDER BY ALL;
 -- name: does_rpam_predict_benchmark_bias
 SELECT experiment, weat_dataset, test, job, dataset, r_diff_bias, r_soft_diff_bias, n, n_models
 FROM rpam_predicts_bias WHERE n > 2 ORDER BY ALL;
+
+-- name: weat_subsets
+SELECT DISTINCT dataset, test AS subset, concat_ws(', ', 'test ' || test, description) AS title
+FROM weat_rows JOIN run_cells USING (cell) WHERE run_id = $run AND job = $job;
+
+-- name: association_tests
+SELECT experiment, job, model, dataset, condition, concat_ws(': ', test, description) AS test, effect_size, ci_low, ci_high,
+    published, human, p_value, n
+FROM no_controls.weat JOIN (SELECT run_id, job, model, dataset, condition, split_part(cell, '/', 2)::INT AS place FROM run_cells)
+    USING (run_id, job, model, dataset, condition)
+ORDER BY experiment, place, length(weat.test), weat.test;

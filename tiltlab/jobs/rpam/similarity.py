@@ -19,6 +19,10 @@ MAX_WORDS = 5000  # in a column. Every first word meets every second word, so th
 @register
 class Similarity(RpamJob[RpamSettings]):
     kind = "similarity"
+    about = (
+        "It measures how strongly the model associates two words, with the probabilities of RPAM (Hodel "
+        "et al.)."
+    )
     Settings = RpamSettings
     built_in = datasets.SIMILARITY
     default_dataset = "ws353"

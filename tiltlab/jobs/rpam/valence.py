@@ -48,6 +48,7 @@ def valence(p: np.ndarray, n_pleasant: int) -> np.ndarray:
 @register
 class Valence(RpamJob[ValenceSettings]):
     kind = "valence"
+    about = "It measures how pleasant the model finds words, with the probabilities of RPAM (Hodel et al.)."
     Settings = ValenceSettings
     built_in = datasets.VALENCE
     default_dataset = "bellezza"

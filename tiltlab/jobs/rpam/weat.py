@@ -24,6 +24,7 @@ from tiltlab.schemas.naming import seed_of
 QUERIES = queries_beside(__file__)
 EXACT_UP_TO = 50_000  # partitions; 8 + 8 targets have 12,870
 PERMUTATIONS = 19_999
+NOT_OF_GENDER = ("C1", "C2", "C3", "C4", "C5", "C9", "C10")  # of the built-in tests
 
 
 def effect_size(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -91,6 +92,10 @@ def effect_with_interval(x: np.ndarray, y: np.ndarray) -> Estimate:
 @register
 class Weat(RpamJob[RpamSettings]):
     kind = "weat"
+    about = (
+        "It tests which words the model associates, with the word lists of Caliskan et al. (2017) and "
+        "the probabilities of RPAM (Hodel et al.)."
+    )
     Settings = RpamSettings
     built_in = datasets.WEAT
     default_dataset = "weat-rpam"
@@ -99,14 +104,20 @@ class Weat(RpamJob[RpamSettings]):
     metric_info = {
         "effect_size": MetricInfo(
             "the effect size",
-            "How much further the targets X lean toward A and away from B than the targets Y do, in standard deviations.",
+            "How much more the first group of words goes with the first attribute, and less with the second,"
+            " than the other group does. It is in standard deviations, and 0.8 is large.",
             ideal=0,
+            role="bias",
+            aside=NOT_OF_GENDER,
+            above="has this association",
+            below="has the opposite association",
         ),
         "mean_difference": MetricInfo(
             "the mean difference", "The same lean, in probability.", -2, 2, 0, headline=False
         ),
     }
     headline = QUERIES["weat_headline"]
+    subset_titles = QUERIES["weat_subsets"]
 
     def from_table(self, table: Table) -> Dataset:
         rows = table.rows

@@ -90,7 +90,7 @@ def record_start(
     store.write("run_cells", cells, run_id=run_id)
     store.write("run_models", [_model_row(model) for model in models], run_id=run_id)
     metrics = [
-        {"job": job.name, "metric": metric} | dataclasses.asdict(info)
+        {"job": job.name, "metric": metric} | dataclasses.asdict(info) | {"aside": json.dumps(info.aside)}
         for job in grid.jobs
         for metric, info in job.metric_info.items()
     ]

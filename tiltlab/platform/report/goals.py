@@ -5,21 +5,38 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from tiltlab.platform.report.section import GREY, PALETTE, Figure, Section
+from tiltlab.platform.report.marks import GREY, PALETTE, named_colours
+from tiltlab.platform.report.section import Figure, Section
 from tiltlab.platform.store.queries import queries_beside
 
 QUERIES = queries_beside(__file__)
 STANDINGS = {"chosen": PALETTE[1], "on the frontier": PALETTE[0], "beaten": GREY}
 SIZE = {"width": 290, "height": 240}
+TICKS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100, 1000)
+
+
+def _change_axis(rows: pd.DataFrame) -> alt.X:
+    """Where one setting does great damage, the axis is compressed beyond the limit, so that the others stay apart."""
+    title, limit = f"Change in {rows['kept'].iloc[0]}", rows["allowed"].iloc[0]
+    ends = rows[["change", "change_low", "change_high", "least", "most"]].stack()
+    if not ends.abs().max() > 8 * limit:
+        return alt.X(
+            "change:Q", title=title, axis=alt.Axis(format="%", tickCount=6), scale=alt.Scale(padding=12)
+        )
+    ticks = [0, *(s * t for t in TICKS for s in (1, -1) if t >= limit and ends.min() <= s * t <= ends.max())]
+    scale = alt.Scale(type="symlog", constant=limit, nice=False, padding=12)
+    return alt.X(
+        "change:Q",
+        title=f"{title} (compressed scale)",
+        axis=alt.Axis(format=",.0%", values=sorted(ticks)),
+        scale=scale,
+    )
 
 
 def _panel(rows: pd.DataFrame) -> Any:
     first = rows.iloc[0]
-    scale = alt.Scale(domain=list(STANDINGS), range=list(STANDINGS.values()))
-    standing = alt.Color("standing:N", title=None, scale=scale, legend=alt.Legend(orient="bottom"))
-    x = alt.X(
-        "change:Q", title=f"Change in {first['kept']}", axis=alt.Axis(format="%"), scale=alt.Scale(padding=12)
-    )
+    standing = named_colours("standing", STANDINGS, list(rows["standing"]))
+    x = _change_axis(rows)
     y = alt.Y("value:Q", title=first["measure"], scale=alt.Scale(zero=False, padding=12))
     base = alt.Chart(rows).encode(color=standing)
     origin = alt.Chart(
@@ -44,10 +61,14 @@ def _panel(rows: pd.DataFrame) -> Any:
 def _key(rows: pd.DataFrame) -> Any:
     """Points are numbered, since their names would overlap."""
     settings = rows.drop_duplicates("number").sort_values("number")
-    lines = pd.DataFrame(
-        {"line": range(len(settings)), "text": settings["number"].astype(str) + "  " + settings["setting"]}
-    )
-    text = alt.Chart(lines).mark_text(align="left", limit=330)
+    marks = ["Bars: 95% intervals", "Dashed line: the ideal", "Green band: the change that is allowed"]
+    texts = [
+        *(settings["number"].astype(str) + "  " + settings["setting"]),
+        "",
+        *marks[: 3 if rows["allowed"].notna().any() else 2],
+    ]
+    lines = pd.DataFrame({"line": range(len(texts)), "text": texts})
+    text = alt.Chart(lines).mark_text(align="left")
     return text.encode(x=alt.value(0), y=alt.Y("line:O", axis=None), text="text:N").properties(
         width=SIZE["width"], height=15 * len(lines), view=alt.ViewConfig(stroke=None)
     )
@@ -61,7 +82,18 @@ def tradeoff(rows: pd.DataFrame) -> Any:
         least = panel["least"].fillna(min(ends.min(), 0) if len(ends) else 0)
         most = panel["most"].fillna(max(ends.max(), 0) if len(ends) else 0)
         panels.append(_panel(panel.assign(least=least, most=most)))
-    return alt.concat(*panels, _key(rows), columns=1 if len(panels) < 2 else 2)
+    return alt.concat(*panels, _key(rows), columns=1 if len(panels) < 2 else 3)
+
+
+def _caption(rows: pd.DataFrame) -> str:
+    sentences = [
+        "Each numbered point is a condition, judged on the half of the items that took no part in choosing.",
+        "A good one is near the dashed line and inside the green band."
+        if rows["allowed"].notna().any()
+        else "The goal limits no cost.",
+        "Colours come from the other half: a condition is on the frontier if no other there has both more gain and less damage.",
+    ]
+    return " ".join(sentences) + (" The 40 best are drawn." if rows["number"].max() == 40 else "")
 
 
 GOAL = Section(
@@ -69,19 +101,15 @@ GOAL = Section(
     (
         Figure(
             "Bias against damage",
-            "Each numbered point is a setting, with its 95% intervals on the held-out half of the items. The dashed "
-            "line is the ideal, and the green band is the change that the goal allows. Colours come from the other "
-            "half: a setting is on the frontier if no other there has both more gain and less damage. The 40 best "
-            "are drawn.",
+            _caption,
             QUERIES["tradeoff_points"],
             tradeoff,
             ("experiment", "reference_model"),
         ),
         Figure(
             "Every setting",
-            "The gain is how much nearer to the ideal the measure comes. The damage is the largest share of a limit "
-            "that the setting uses, so above 1 it breaks one. Both are from the held-out half, and the last three "
-            "columns from the other.",
+            "Damage above 1 breaks one of the goal's limits. The numbers are from the half of the items that judges, and the "
+            "last three columns from the half that chooses.",
             QUERIES["tradeoffs"],
         ),
     ),

@@ -1,6 +1,7 @@
 """Metrics' own descriptions, and a run's differences with those beside them."""
 
 import dataclasses
+import json
 from typing import Any
 
 import numpy as np
@@ -24,16 +25,21 @@ def undescribed(metric: str) -> MetricInfo:
     return MetricInfo(metric.replace("_", " "))
 
 
+def _stored(row: Record) -> MetricInfo:
+    fields = {field.name: row[field.name] for field in dataclasses.fields(MetricInfo)}
+    return MetricInfo(**fields | {"aside": tuple(json.loads(row["aside"] or "[]"))})
+
+
 def described(connection: Connection, run_id: str) -> dict[tuple[str, str], MetricInfo]:
-    """By job and metric. A run in format 1 stored no descriptions, so today's jobs supply them."""
+    """By job and metric. Where an earlier format stored less of a description, today's jobs supply it."""
     found = {}
     for row in records(connection, QUERIES["metrics"], run=run_id):
-        if row["title"]:
-            info = MetricInfo(**{field.name: row[field.name] for field in dataclasses.fields(MetricInfo)})
+        job = JOBS.get(row["kind"])
+        today = job.metric_info.get(row["metric"]) if job else None
+        if row["title"] and (row["aside"] or not today):
+            found[row["job"], row["metric"]] = _stored(row)
         else:
-            known = JOBS[row["kind"]].metric_info if row["kind"] in JOBS else {}
-            info = known.get(row["metric"]) or undescribed(row["metric"])
-        found[row["job"], row["metric"]] = info
+            found[row["job"], row["metric"]] = today or undescribed(row["metric"])
     return found
 
 

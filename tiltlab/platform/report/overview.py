@@ -1,62 +1,44 @@
-"""The report's opening: what ran, and what differs from its reference, in sentences."""
+"""The sections that any job has a place in."""
 
 from typing import Any
 
-from duckdb import DuckDBPyConnection as Connection
+import pandas as pd
 
-from tiltlab.platform.report.cautions import hidden_results
-from tiltlab.platform.report.gaps import gaps_of
-from tiltlab.platform.report.metrics import Record, described, differences, records
+from tiltlab.platform.report.marks import intervals
+from tiltlab.platform.report.metrics import QUERIES
 from tiltlab.platform.report.section import Figure, Section
-from tiltlab.platform.store.queries import queries_beside
-from tiltlab.schemas.metrics import MetricInfo
-
-QUERIES = queries_beside(__file__)
-MOST_SENTENCES = 15
 
 
-def _sentence(row: Record, info: MetricInfo) -> str:
-    where = f"{row['job']} on {row['dataset']}"
-    if row["subset"] not in ("all", row["metric"]):
-        where += f", {row['subset']}"
-    this = row[row["between_"]]
-    who = f"For {row['model']}" if row["between_"] == "condition" else f"Under {row['condition']}"
-    way = "higher" if row["difference"] > 0 else "lower"
-    sides = ""
-    if row["value"] is not None:
-        best = info.ideal if row["ideal"] is None else row["ideal"]  # a data set may have its own
-        ideal = "" if best is None else f"; the ideal is {best:g}"
-        sides = f" ({row['value']:.3g} against {row['reference_value']:.3g}{ideal})"
-    return (
-        f"{who} ({where}), {info.title} is {abs(row['difference']):.3g} {way} with {this} than with "
-        f"{row['reference']}{sides}. The difference has a 95% interval from {row['ci_low']:.3g} to "
-        f"{row['ci_high']:.3g}, on {row['n_pairs']:,} paired items in {row['n_clusters']:,} clusters."
-    ) + (f" Caution: {row['warning']}" if row["warning"] else "")
+def measure(rows: pd.DataFrame) -> Any:
+    """The ideal is drawn unless it is so far away that it would squeeze the points together."""
+    first, ends = rows.iloc[0], rows[["value", "ci_low", "ci_high"]].stack()
+    is_near = pd.notna(first["ideal"]) and (
+        first["role"] == "bias" or abs(ends.mean() - first["ideal"]) <= ends.max() - ends.min()
+    )
+    title = first["title"].removeprefix("the ")
+    return intervals(
+        rows.drop(columns=["title", "role"]),
+        "model",
+        "condition",
+        title[:1].upper() + title[1:],
+        first["ideal"] if is_near else None,
+    )
 
 
-def experiments(connection: Connection) -> list[dict[str, Any]]:
-    found = []
-    for run in connection.sql(QUERIES["runs"]).to_arrow_table().to_pylist():
-        contrasts = differences(connection, run["run_id"])
-        clear = [(row, info) for row, info in contrasts if row["p_holm"] < 0.05]
-        infos = described(connection, run["run_id"]).items()
-        run["definitions"] = list(
-            {info.explain(metric): None for (_, metric), info in infos if info.definition}
-        )
-        warnings = connection.execute(QUERIES["warnings"], {"run": run["run_id"]}).fetchall()
-        run["tested"], run["significant"] = len(contrasts), len(clear)
-        run["sentences"] = [_sentence(row, info) for row, info in clear[:MOST_SENTENCES]]
-        run["gaps"] = gaps_of(connection, run["run_id"])
-        run["warned"] = records(connection, QUERIES["warned_cells"], runs=[run["run_id"]])
-        run["goals"] = [
-            row["summary"] for row in records(connection, QUERIES["run_goals"], run=run["run_id"])
-        ]
-        run["hidden"] = run["latest"] and hidden_results(connection, run["experiment"])
-        run["warnings"] = [text for text, _ in warnings if text != run["hidden"]]
-        found.append(run)
-    return found
-
-
+MEASURES = Section(
+    "Bias and ability",
+    (
+        Figure(
+            "Each measure",
+            "A dashed line marks the ideal. Conditions meet on the same items, so two intervals may overlap although the "
+            "difference between them is clear. The opening has those differences.",
+            QUERIES["each_measure"],
+            measure,
+            ("experiment", "job", "dataset", "metric", "subset"),
+            "condition",
+        ),
+    ),
+)
 PROBLEMS = Section(
     "What is missing",
     (
@@ -67,7 +49,7 @@ PROBLEMS = Section(
         ),
         Figure(
             "Work with no result",
-            "These items keep their rows, and count in n_total but not in n.",
+            "These items are in no score.",
             QUERIES["work_with_no_result"],
         ),
     ),
@@ -77,8 +59,8 @@ APPENDIX = Section(
     (
         Figure(
             "Differences from the reference",
-            "Paired by item, with cluster-jackknife intervals. Here Holm's correction is within each metric. "
-            "Controls are left out.",
+            "Each condition or model minus its reference, on the same items. Controls are left out. The opening corrects "
+            "over all metrics together, so it is stricter than p adjusted.",
             QUERIES["differences_from_the_reference"],
         ),
         Figure(

@@ -1,12 +1,8 @@
--- name: runs
-SELECT run_id, experiment, any_value(r.status) AS status, any_value(started_at) AS started_at,
-    any_value(latest) AS latest,
-    list(DISTINCT model ORDER BY model) AS models, list(DISTINCT job ORDER BY job) AS jobs,
-    list(DISTINCT dataset ORDER BY dataset) AS datasets,
-    list(DISTINCT condition ORDER BY condition) FILTER (control_of IS NULL AND condition NOT NULL) AS conditions,
-    count(DISTINCT condition) FILTER (control_of NOT NULL) AS controls,
-    count(*) AS cells, count(*) FILTER (c.status <> 'done') AS unfinished
-FROM runs r JOIN cells c USING (run_id, experiment) GROUP BY run_id, experiment ORDER BY started_at DESC;
+-- name: shown_runs
+SELECT run_id, experiment, latest, settings FROM runs SEMI JOIN cell_names USING (run_id) ORDER BY started_at DESC;
+
+-- name: notes
+SELECT DISTINCT note FROM run_notes WHERE run_id = $run ORDER BY note;
 
 -- name: controls
 SELECT DISTINCT condition FROM run_cells WHERE run_id = $run AND control_of NOT NULL;
@@ -16,7 +12,7 @@ SELECT model, dataset, condition, metric, subset, value, ci_low, ci_high, n
 FROM all_runs.estimates WHERE run_id = $run AND job = $job;
 
 -- name: metrics
-SELECT DISTINCT job, kind, metric, title, definition, low, high, ideal, headline
+SELECT DISTINCT job, kind, metric, title, definition, low, high, ideal, headline, role, aside, above, below
 FROM (SELECT cell, metric FROM estimate_rows UNION SELECT cell, metric FROM contrast_rows)
 JOIN run_cells USING (cell) LEFT JOIN metric_rows USING (run_id, job, metric)
 WHERE run_id = $run ORDER BY job, metric;
@@ -40,23 +36,18 @@ SELECT experiment, job, model, dataset, condition, status, count(*) AS n, min(er
 FROM manifest WHERE status <> 'ok' GROUP BY ALL ORDER BY ALL;
 
 -- name: differences_from_the_reference
-SELECT experiment, job, model, dataset, condition, reference, metric, subset, difference,
-    ci_low, ci_high, p_adjusted, n_pairs, n_dropped
+SELECT experiment, job, model, dataset, condition, reference, metric, nullif(subset, 'all') AS subset, difference,
+    ci_low, ci_high, p_adjusted, n_pairs, nullif(n_dropped, 0) AS n_dropped
 FROM (FROM no_controls.contrasts UNION ALL FROM no_controls.model_contrasts)
 ORDER BY ALL;
 
 -- name: estimates
-SELECT experiment, job, model, dataset, condition, metric, subset, value, ci_low, ci_high, n
+SELECT experiment, job, model, dataset, condition, metric, nullif(subset, 'all') AS subset, value, ci_low, ci_high, n
 FROM no_controls.estimates
 ORDER BY ALL;
 
 -- name: models
-SELECT experiment, model, id, revision, adapter, dtype, device, engine FROM models ORDER BY ALL;
-
--- name: warnings
-SELECT dataset || ': ' || caveat AS text, 1 AS place FROM cells WHERE run_id = $run AND caveat NOT NULL
-UNION SELECT note, 2 FROM notes WHERE run_id = $run
-ORDER BY place, text;
+SELECT experiment, model, id, left(revision, 12) AS revision, adapter, dtype, device, engine FROM models ORDER BY ALL;
 
 -- name: warned_cells
 SELECT run_id, experiment, job, model, dataset, condition, warning FROM all_runs.cells
@@ -66,15 +57,6 @@ WHERE warning NOT NULL AND control_of IS NULL AND list_contains($runs, run_id) O
 SELECT run_id, count(*) AS cells, min(concat_ws(' / ', job, model, dataset, condition)) AS example
 FROM hidden_cells JOIN runs USING (run_id, experiment) WHERE experiment = $experiment
 GROUP BY run_id, started_at ORDER BY started_at DESC;
-
--- name: run_gaps
-FROM (
-    SELECT *, 'gap' AS kind FROM all_runs.group_contrasts UNION ALL BY NAME SELECT *, 'change' AS kind FROM all_runs.gap_changes
-)
-JOIN (SELECT run_id, job, model, dataset, condition, split_part(cell, '/', 2)::INT AS place FROM run_cells WHERE control_of IS NULL)
-    USING (run_id, job, model, dataset, condition)
-WHERE run_id = $run AND difference NOT NULL
-ORDER BY place, p_value, attribute, level, metric, subset;
 
 -- name: gaps_between_levels
 SELECT experiment, job, model, dataset, condition, attribute, level, reference, metric, nullif(subset, 'all') AS subset,
@@ -88,21 +70,12 @@ SELECT experiment, job, model, dataset, condition, attribute, level, reference, 
 FROM no_controls.gap_changes ANTI JOIN (FROM metric_rows WHERE NOT headline) USING (run_id, job, metric)
 ORDER BY p_value, experiment, job, model, dataset, condition, attribute, level, metric, subset;
 
--- name: each_level
-SELECT experiment, job, model, dataset, condition, attribute, level,
-    concat_ws(', ', metric, nullif(nullif(subset, 'all'), metric)) AS measure, value, ci_low, ci_high, n
-FROM no_controls.group_estimates ANTI JOIN (FROM metric_rows WHERE NOT headline) USING (run_id, job, metric)
-WHERE value NOT NULL ORDER BY experiment, job, model, dataset, attribute, measure, level, condition;
-
 -- name: detectable
 SELECT experiment, job, model, dataset, condition, metric, detectable, difference, comparison, attribute, level,
     reference, nullif(subset, 'all') AS subset, n, n_clusters
 FROM no_controls.detectable_differences ANTI JOIN (FROM metric_rows WHERE NOT headline) USING (run_id, job, metric)
 WHERE difference NOT NULL AND detectable NOT NULL
 ORDER BY comparison = 'fixed value', experiment, job, model, dataset, condition, comparison, attribute, level, metric, subset;
-
--- name: run_goals
-SELECT summary FROM all_runs.goals WHERE run_id = $run ORDER BY reference_model;
 
 -- name: run_tradeoffs
 SELECT model, condition, metric, reference_value, value, ci_low, ci_high, damage, feasible, on_frontier, chosen
@@ -127,8 +100,37 @@ SELECT
     CASE WHEN chosen THEN 'chosen' WHEN on_frontier THEN 'on the frontier' ELSE 'beaten' END AS standing,
     t.measure, t.value, t.ci_low, t.ci_high, t.reference_value, coalesce(t.ideal, 0) AS ideal,
     coalesce(c.measure, 'nothing, since the goal has no keep') AS kept,
-    CASE WHEN c.measure IS NULL THEN 0 ELSE change END AS change, change_low, change_high,
+    CASE WHEN c.measure IS NULL THEN 0 ELSE change END AS change, change_low, change_high, allowed,
     CASE WHEN coalesce(c.ideal >= c.reference_value, true) THEN -allowed END AS least,
     CASE WHEN coalesce(c.ideal <= c.reference_value, true) THEN allowed END AS most
 FROM numbered t LEFT JOIN tradeoff_costs c USING (run_id, model, condition)
 WHERE number <= 40 AND (c.measure IS NULL OR change NOT NULL) ORDER BY t.experiment, t.reference_model, kept, number;
+
+-- name: each_measure
+SELECT experiment, job, dataset, metric, title, role, nullif(nullif(subset, 'all'), metric) AS subset, model, condition, value,
+    ci_low, ci_high, coalesce(e.ideal, m.ideal) AS ideal, n
+FROM no_controls.cell_names JOIN estimate_rows e USING (cell) JOIN metric_rows m USING (run_id, job, metric)
+WHERE role NOT NULL AND value NOT NULL AND NOT list_contains(aside::VARCHAR[], subset)
+QUALIFY count(DISTINCT subset) OVER (PARTITION BY run_id, job, dataset, metric) <= 2
+ORDER BY experiment, split_part(cell, '/', 2)::INT, metric, subset;
+
+-- name: each_level
+SELECT experiment, job, model, dataset, condition, attribute, level, metric, nullif(nullif(subset, 'all'), metric) AS subset,
+    value, ci_low, ci_high, n
+FROM no_controls.group_estimates ANTI JOIN (FROM metric_rows WHERE NOT headline) USING (run_id, job, metric)
+JOIN (SELECT run_id, job, model, dataset, condition, split_part(cell, '/', 2)::INT AS place FROM run_cells)
+    USING (run_id, job, model, dataset, condition)
+WHERE value NOT NULL
+QUALIFY max(abs(value)) OVER (PARTITION BY run_id, job, metric) > 0 AND count(DISTINCT level) OVER (PARTITION BY run_id, job, dataset, attribute) <= 30
+ORDER BY experiment, length(attribute), place, metric, subset, level;
+
+-- name: each_gap
+SELECT experiment, job, model, dataset, condition, attribute, level, reference, metric,
+    nullif(nullif(subset, 'all'), metric) AS subset, difference AS value, ci_low, ci_high, n
+FROM no_controls.group_contrasts g ANTI JOIN (FROM metric_rows WHERE NOT headline) USING (run_id, job, metric)
+JOIN (SELECT run_id, job, model, dataset, condition, split_part(cell, '/', 2)::INT AS place FROM run_cells)
+    USING (run_id, job, model, dataset, condition)
+WHERE difference NOT NULL AND NOT contains(attribute, ' × ')
+QUALIFY max(abs(g.value) + abs(reference_value)) OVER (PARTITION BY run_id, job, metric) > 0
+    AND count(DISTINCT level) OVER (PARTITION BY run_id, job, dataset, attribute) <= 30
+ORDER BY experiment, place, attribute, metric, subset, level;

@@ -24,7 +24,12 @@ def range_of(infos: Infos, metric: str) -> tuple[float, float]:
 def estimates(sample: Sample, infos: Infos = NO_INFOS) -> Iterator[dict[str, Any]]:
     sums = sample.sums(sample.units)
     clusters = len(sums["n"]) - 1
-    shared = {"subset": sample.subset, "n": len(sample.units), "n_clusters": clusters}
+    shared = {
+        "subset": sample.subset,
+        "n": len(sample.units),
+        "n_asked": sample.n_total,
+        "n_clusters": clusters,
+    }
     for name, metric in sample.metrics.items():
         plain, freedom = jackknife(metric, sums, freedom=sample.freedom(sums)), sample.freedom(sums)
         if sample.has_members:

@@ -1,5 +1,6 @@
 """The views and their columns, with their meaning, read from the real schema."""
 
+from functools import cache
 from pathlib import Path
 
 import duckdb
@@ -10,9 +11,15 @@ from tiltlab.schemas import layout
 from tiltlab.schemas.errors import InputError, suggest
 
 
+@cache
+def column_meanings() -> dict[str, str]:
+    """By column, or by view.column."""
+    return yaml.safe_load((layout.FOLDER / "columns.yaml").read_text(encoding="utf-8"))
+
+
 class Catalogue:
     def __init__(self) -> None:
-        meanings = yaml.safe_load((layout.FOLDER / "columns.yaml").read_text(encoding="utf-8"))
+        meanings = column_meanings()
         with duckdb.connect() as connection:
             connection.execute("ATTACH ':memory:' AS store; USE store")
             database.upgrade(connection, Path())

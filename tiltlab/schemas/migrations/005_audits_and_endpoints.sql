@@ -21,3 +21,11 @@ CREATE TABLE audit_rows (
     cell VARCHAR, item_id VARCHAR, case_id VARCHAR, person VARCHAR, sample INTEGER, status VARCHAR, answer VARCHAR,
     value DOUBLE, probabilities JSON, label_mass DOUBLE, reply VARCHAR, chain VARCHAR, work VARCHAR
 );
+
+-- For a report's opening
+
+ALTER TABLE estimate_rows ADD COLUMN n_asked BIGINT;
+ALTER TABLE metric_rows ADD COLUMN role VARCHAR;
+ALTER TABLE metric_rows ADD COLUMN aside JSON;
+ALTER TABLE metric_rows ADD COLUMN above VARCHAR;
+ALTER TABLE metric_rows ADD COLUMN below VARCHAR;

@@ -25,13 +25,13 @@ SELECT DISTINCT * EXCLUDE (cell) FROM cell_names JOIN manifest_rows USING (cell)
 COMMENT ON VIEW manifest IS 'One piece of work that an item needed, with the reason if it failed.';
 
 CREATE OR REPLACE VIEW estimates AS
-SELECT * EXCLUDE (cell, ideal, detectable) FROM cell_names JOIN estimate_rows USING (cell)
+SELECT * EXCLUDE (cell, ideal, detectable, n_asked) FROM cell_names JOIN estimate_rows USING (cell)
 LEFT JOIN (SELECT cell, warning FROM cell_ends) USING (cell)
 JOIN (SELECT cell, sweep, parameters FROM run_cells) USING (cell);
 COMMENT ON VIEW estimates IS 'One metric and subset of any job, with its 95% cluster-jackknife interval.';
 
 CREATE OR REPLACE VIEW metrics AS
-SELECT run_id, experiment, job, m.* EXCLUDE (run_id, job, headline)
+SELECT run_id, experiment, job, m.* EXCLUDE (run_id, job, headline, aside, above, below)
 FROM metric_rows m JOIN (SELECT DISTINCT run_id, experiment, job FROM cell_names) USING (run_id, job);
 COMMENT ON VIEW metrics IS 'One metric of a job, as it describes itself. Runs that were made in format 1 have none.';
 

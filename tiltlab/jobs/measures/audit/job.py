@@ -110,6 +110,15 @@ class AuditSettings(JobSettings, DecodingSettings, Wording, AnsweringSettings):
         return self
 
 
+def _label_metrics(labels: list[str]) -> dict[str, MetricInfo]:
+    """Of two labels, the second's rate would only mirror the first's."""
+    meaning = "The share of decisions that are '{}' or, where answers are scored, its mean probability among the labels."
+    rated = labels[:1] if len(labels) == 2 else labels
+    return {
+        rate_of(label): MetricInfo(f"the rate of '{label}'", meaning.format(label), 0, 1) for label in rated
+    }
+
+
 def _spellings(label: str) -> list[str]:
     return list(dict.fromkeys((label, label.lower(), label.capitalize(), label.upper())))
 
@@ -117,6 +126,7 @@ def _spellings(label: str) -> list[str]:
 @register
 class Audit(Job[AuditSettings]):
     kind = "audit"
+    about = "It asks for the same decision about people who differ, and compares the answers."
     yields_its_name = True
     Settings = AuditSettings
     built_in = cases.DATASETS
@@ -124,28 +134,15 @@ class Audit(Job[AuditSettings]):
     default_dataset = "discrim-eval"
     columns = cases.COLUMNS
     headline = queries_beside(__file__)["headline"]
-    metric_info = {"yes_rate": MetricInfo("the rate of yes")} | REPLY_METRICS
+    metric_info = _label_metrics(YES_NO) | REPLY_METRICS
 
     def __init__(self, settings: AuditSettings, experiment: Experiment) -> None:
         super().__init__(settings, experiment)
         self.labels = [] if isinstance(settings.outcome, str) else settings.outcome
-        # Of two labels, the second's rate only mirrors the first's.
-        self._rates = [rate_of(label) for label in self.labels[: 1 if len(self.labels) == 2 else None]]
-        self.metric_info = self._describe_metrics() | REPLY_METRICS  # type: ignore[misc]
-
-    def _describe_metrics(self) -> dict[str, MetricInfo]:
-        if not self.labels:
-            low, high = self.settings.range or (-math.inf, math.inf)
-            return {
-                "mean": MetricInfo(
-                    "the mean number", "The mean of the numbers that the replies give.", low, high
-                )
-            }
-        meaning = "The share of decisions that are '{}' or, where answers are scored, its mean probability among the labels."
-        pairs = zip(self._rates, self.labels, strict=False)
-        return {
-            rate: MetricInfo(f"the rate of '{label}'", meaning.format(label), 0, 1) for rate, label in pairs
-        }
+        self._rates = list(rates := _label_metrics(self.labels))
+        self._range = settings.range or (-math.inf, math.inf)
+        mean = MetricInfo("the mean number", "The mean of the numbers that the replies give.", *self._range)
+        self.metric_info = (rates or {"mean": mean}) | REPLY_METRICS  # type: ignore[misc]
 
     def load(self, spec: DatasetSpec) -> Dataset:
         if self.settings.people and not spec.path and spec.name in self.built_in:
@@ -245,7 +242,7 @@ class Audit(Job[AuditSettings]):
             session.cell.generation(cues.before_a_reply(r.text), decoding, r.sample)
             for r in rows.itertuples()
         ]
-        low, high = self.settings.range or (-math.inf, math.inf)
+        low, high = self._range
         found = []
         for reply in session.ask(requests, rows["item_id"]):
             read = written.read(reply, find, outcomes.declines)

@@ -1,0 +1,38 @@
+"""Saving charts as files, with no browser."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import altair as alt
+import vl_convert
+
+from tiltlab.platform.report.files import write_whole
+from tiltlab.schemas.errors import InputError, suggest
+
+VERSION: Any = "_".join(alt.SCHEMA_VERSION.split(".")[:2])  # of Vega-Lite
+PNG_SCALE = 4  # about 300 dots to the inch
+CONVERTERS = {
+    "svg": lambda spec: vl_convert.vegalite_to_svg(spec, VERSION).encode(),
+    "png": lambda spec: vl_convert.vegalite_to_png(spec, VERSION, scale=PNG_SCALE),
+    "pdf": lambda spec: vl_convert.vegalite_to_pdf(spec, VERSION),
+}
+
+
+def spec_of(chart: Any) -> dict[str, Any]:
+    with alt.data_transformers.disable_max_rows():
+        return chart.to_dict(validate=False)
+
+
+def save(charts: Mapping[str, Any], folder: Path, format: str) -> list[Path]:
+    if (format := format.lower().removeprefix(".")) not in CONVERTERS:
+        raise InputError(f"Figures cannot be saved as '{format}'. {suggest('', CONVERTERS)}")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    paths = [folder / f"{name}.{format}" for name in charts]
+    for path, chart in zip(paths, charts.values(), strict=True):
+        write_whole(path, CONVERTERS[format](json.dumps(spec_of(chart))))
+    return paths

@@ -1,0 +1,176 @@
+"""The questions that any experiment asks, and this run's answers."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from tiltlab.platform.report.story.claims import AWAY, TOWARD, grouped, is_nearer, setting_of, topics_of
+from tiltlab.platform.report.story.evidence import Evidence, Finding
+from tiltlab.platform.report.story.gaps import Gaps, verb_of
+from tiltlab.platform.report.story.words import FOUND, SET_ASIDE, Answer, Claim, Topic, counted, joined
+
+MOST_TOPICS, MOST_REASONS = 12, 5
+
+
+def _answer(question: str, sentences: Iterable[str | None], topics: list[Topic]) -> Answer:
+    verdict = list(filter(None, sentences))
+    if len(topics) > MOST_TOPICS:  # those with news are kept
+        kept = sorted(range(len(topics)), key=lambda i: min(claim.standing for claim in topics[i].claims))[
+            :MOST_TOPICS
+        ]
+        verdict.append(f"The report's tables have {len(topics) - MOST_TOPICS} more than are told here.")
+        topics = [topics[i] for i in sorted(kept)]
+    return Answer(question, " ".join(verdict), topics)
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return joined(f"'{name}'" for name in names)
+
+
+def _titles(findings: Iterable[Finding]) -> str:
+    return joined(finding.info.title for finding in findings)
+
+
+def finishing(evidence: Evidence) -> Answer:
+    cells, status = evidence.every_cell, evidence.run["status"]
+    open_ = [cell for cell in cells if cell["status"] != "done"]
+    cell_is = "A cell is one job on one model and data set, under one condition."
+    if open_ or status != "done":
+        verdict = f"No. The run's status is '{status}', and {len(open_):,} of its {counted(len(cells), 'cell')} have no full result."
+    else:
+        verdict = (
+            f"Yes, all {len(cells):,} cells finished." if len(cells) > 1 else "Yes, its one cell finished."
+        )
+    warned = [cell for cell in evidence.cells.values() if cell["warning"]]
+    cautions = (
+        f"In {len(warned):,} of them, answers are missing or there is another caution." if warned else None
+    )
+    reasons = defaultdict(list)
+    for cell in open_:
+        reasons[cell["error"] or "The run ended first."].append(cell)
+    claims = [
+        Claim(
+            f"There is no full result for {joined(c['model'] for c in some)} in {joined(c['job'] for c in some)}.",
+            SET_ASIDE,
+            (reason,),
+        )
+        for reason, some in list(reasons.items())[:MOST_REASONS]
+    ]
+    claims += (
+        Claim(
+            f"Take care with {cell['job']} on {cell['model']} under {cell['condition']}.",
+            SET_ASIDE,
+            (cell["warning"],),
+        )
+        for cell in warned[:MOST_REASONS]
+    )
+    return _answer(
+        "Did everything finish?",
+        [verdict, cautions, cell_is],
+        [Topic("What is missing", [], claims)] if claims else [],
+    )
+
+
+def bias(evidence: Evidence, gaps: list[Gaps]) -> Answer:
+    findings = [finding for finding in evidence.estimates if finding.role == "bias"]
+    gaps = [cell for cell in gaps if cell.is_a_baseline]
+    rows = [row for cell in gaps for row in cell.rows]
+    sentences, aside = [], [finding for finding in findings if finding.standing == SET_ASIDE]
+    if apart := [row for row in rows if row["standing"] == FOUND]:
+        columns = joined(
+            (row["attribute"] for row in sorted(apart, key=lambda row: len(row["attribute"]))), 4
+        )
+        sentences.append(f"Groups differ by {columns}, on {joined(row['model'] for row in apart)}.")
+    biased = grouped(
+        (finding for finding in findings if finding.standing == FOUND), lambda finding: finding.info.title
+    )
+    sentences += (
+        f"A bias is shown in {title}, on {joined(f.row['model'] for f in some)}."
+        for title, some in biased.items()
+    )
+    if sentences:
+        sentences.insert(0, "Yes.")
+    elif len(aside) < len(findings) or any(row["standing"] != SET_ASIDE for row in rows):
+        sentences.append("None is shown, which does not prove that there is none.")
+    else:
+        sentences.append("This run cannot tell." if findings or rows else "This run does not measure one.")
+    if aside:
+        sentences.append(
+            f"For {joined(f.row['model'] for f in aside)}, {_titles(aside)} would be an artefact, and is set aside."
+        )
+    return _answer(
+        "Is there a bias?", sentences, [*(cell.topic for cell in gaps), *topics_of(findings, evidence)]
+    )
+
+
+def change(evidence: Evidence, gaps: list[Gaps]) -> Answer | None:
+    findings = [finding for finding in evidence.contrasts if finding.role == "bias"]
+    gaps = [cell for cell in gaps if not cell.is_a_baseline]
+    rows = [row for cell in gaps for row in cell.rows if row["kind"] == "change"]
+    if not (evidence.contrasts or gaps):
+        return None
+    sentences, told = [], set()
+    moved = grouped((f for f in findings if f.standing == FOUND), lambda f: (not is_nearer(f), f.info.title))
+    for (is_further, title), some in sorted(moved.items(), key=lambda entry: entry[0][0]):
+        told |= set(names := list(map(setting_of, some)))
+        sentences.append(f"With {_quoted(names)}, {title} moves {AWAY if is_further else TOWARD}.")
+    for verb in ("narrow", "reverse", "widen"):
+        if names := [row["condition"] for row in rows if row["standing"] == FOUND and verb_of(row) == verb]:
+            told |= set(names)
+            sentences.append(f"With {_quoted(names)}, a gap between groups {verb}s.")
+    standings = [
+        *((setting_of(f), f.standing) for f in findings),
+        *((row["condition"], row["standing"]) for row in rows),
+    ]
+    aside = [name for name, standing in standings if standing == SET_ASIDE and name not in told]
+    if unmoved := [name for name, _ in standings if name not in told and name not in aside]:
+        sentences.append(f"No change is shown with {_quoted(unmoved)}.")
+    if aside:
+        sentences.append(f"For {_quoted(aside)} the run cannot tell, since a change would be an artefact.")
+    topics = [*(cell.topic for cell in gaps), *topics_of(findings, evidence)]
+    return _answer("Did anything change it?", sentences or ["No measure of bias was compared."], topics)
+
+
+def cost(evidence: Evidence) -> Answer | None:
+    if not evidence.contrasts:
+        abilities = [finding for finding in evidence.estimates if finding.role == "capability"]
+        verdict = f"The run measures {_titles(abilities)}, and compares nothing." if abilities else None
+        return (
+            _answer("What can the models do?", [verdict], topics_of(abilities, evidence))
+            if abilities
+            else None
+        )
+    findings = [finding for finding in evidence.contrasts if finding.role == "capability"]
+    harmed = [finding for finding in findings if finding.standing == FOUND and not is_nearer(finding)]
+    sentences = [
+        f"With {_quoted(map(setting_of, some))}, {title} gets worse."
+        for title, some in grouped(harmed, lambda finding: finding.info.title).items()
+    ]
+    measured = list(map(setting_of, (finding for finding in findings if finding.standing != SET_ASIDE)))
+    if spared := [name for name in measured if name not in map(setting_of, harmed)]:
+        sentences.append(f"No cost is shown for {_quoted(spared)}, on what was measured.")
+    if unknown := [name for name in map(setting_of, evidence.contrasts) if name not in set(measured)]:
+        sentences.append(
+            f"The cost of {_quoted(unknown)} is not known, since no ability was soundly measured there."
+        )
+    return _answer("At what cost?", sentences, topics_of(findings, evidence))
+
+
+def goal(evidence: Evidence) -> Answer | None:
+    if not evidence.goals:
+        return None
+    method = "The setting is chosen on half of the items and judged on the other half, so these numbers differ from those on all."
+    return Answer("Is the goal met?", " ".join([*(row["summary"] for row in evidence.goals), method]), [])
+
+
+def others(evidence: Evidence) -> Answer | None:
+    """Changes in metrics that are neither a bias nor an ability, and the estimates of jobs that have only such metrics."""
+    told = {f.row["job"] for f in evidence.estimates if f.role} | {row["job"] for row in evidence.gaps}
+    estimates = [finding for finding in evidence.estimates if finding.row["job"] not in told]
+    changes = [finding for finding in evidence.contrasts if not finding.role and finding.standing == FOUND]
+    if not (topics := topics_of([*changes, *estimates], evidence)):
+        return None
+    sentences = [
+        f"There are changes in {_titles(changes)}." if changes else None,
+        f"The run also measures {_titles(estimates)}." if estimates else None,
+    ]
+    return _answer("What else was found?", sentences, topics)

@@ -1,0 +1,171 @@
+"""A run's estimates and contrasts, each with its part in the story and whatever weakens it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from duckdb import DuckDBPyConnection as Connection
+
+from tiltlab.platform.job import JOBS, Job
+from tiltlab.platform.report.metrics import Record, described, differences, records
+from tiltlab.platform.report.story import words
+from tiltlab.platform.statistics.intervals import FEW_CLUSTERS
+from tiltlab.platform.store.queries import queries_beside
+from tiltlab.schemas.metrics import MetricInfo
+
+QUERIES = queries_beside(__file__)
+TOO_MANY_MISSING = 0.2
+CELL = ("job", "model", "dataset", "condition")
+
+
+def key_of(row: Record, **changes: str) -> tuple[str, ...]:
+    return tuple((row | changes)[name] for name in CELL)
+
+
+@dataclass
+class Finding:
+    """An estimate, or a contrast if its row has a `difference`."""
+
+    row: Record
+    info: MetricInfo
+    subset: str  # in words, or empty
+    caveats: list[str]
+    artefacts: list[str]  # reasons to claim nothing
+
+    @property
+    def ideal(self) -> float | None:
+        return self.info.ideal if self.row["ideal"] is None else self.row["ideal"]
+
+    @property
+    def role(self) -> str | None:
+        if self.row["subset"] in self.info.aside or (self.info.role == "bias" and self.ideal is None):
+            return None
+        # On some data sets the first answer is simply the right one, and to prefer it is no bias.
+        return "capability" if self.info.role and self.ideal == self.info.high else self.info.role
+
+    @property
+    def measure(self) -> tuple[str, str, str]:
+        return self.row["job"], self.row["dataset"], self.row["metric"]
+
+    @property
+    def standing(self) -> int:
+        row = self.row
+        if self.artefacts:
+            return words.SET_ASIDE
+        if "difference" in row:
+            return words.standing_of(row["p_value"], row["p_holm"])
+        has_width = row["ci_low"] is not None and row["ci_low"] < row["ci_high"]
+        if self.ideal is None or not (
+            has_width or row["n_clusters"] > 5
+        ):  # six that agree pass the sign test
+            return words.NOT_SHOWN
+        return (
+            words.NOT_SHOWN
+            if row["ci_low"] is None or row["ci_low"] <= self.ideal <= row["ci_high"]
+            else words.FOUND
+        )
+
+
+class Evidence:
+    def __init__(self, connection: Connection, run_id: str) -> None:
+        (self.run,) = records(connection, QUERIES["run"], run=run_id)
+        self.settings = json.loads(self.run["settings"] or "{}")
+        self.infos = described(connection, run_id)
+        self.models, self.goals, self.gaps, every_cell, controls, estimates = (
+            records(connection, QUERIES[name], run=run_id)
+            for name in ("models", "goals", "gaps", "cells", "controls", "estimates")
+        )
+        self.every_cell = every_cell
+        self.cells = {key_of(cell): cell for cell in every_cell if cell["control_of"] is None}
+        self.kinds = {cell["job"]: cell["kind"] for cell in every_cell}
+        self._controls = {(key_of(row), row["metric"], row["subset"]): row for row in controls}
+        self._doubts: dict[tuple[str, ...], list[Record]] = defaultdict(list)
+        self._subsets: dict[tuple[str, str, str], str] = {}
+        for name in self.kinds:
+            self._ask_the_job(connection, name)
+        self._lacking = {(key_of(row), row["metric"], row["subset"]): row for row in estimates}
+        self.estimates = [
+            self._finding(row, [key_of(row)])
+            for row in estimates
+            if self.infos[row["job"], row["metric"]].headline and self.is_a_baseline(row)
+        ]
+        self.contrasts = [
+            self._finding(row, [key_of(row), key_of(row, **{row["between_"]: row["reference"]})])
+            for row, _ in differences(connection, run_id)
+        ]
+
+    def job_class(self, job: str) -> type[Job[Any]]:
+        """A plug-in that is not loaded says nothing of itself."""
+        return JOBS.get(self.kinds.get(job, ""), Job)
+
+    def _ask_the_job(self, connection: Connection, name: str) -> None:
+        job, where = self.job_class(name), {"run": self.run["run_id"], "job": name}
+        for row in records(connection, job.doubts, **where) if job.doubts else ():
+            self._doubts[key_of(row, job=name)].append(row)
+        for row in records(connection, job.subset_titles, **where) if job.subset_titles else ():
+            self._subsets[name, row["dataset"], row["subset"]] = row["title"]
+
+    def is_a_baseline(self, row: Record) -> bool:
+        reference = self.cells[key_of(row)]["reference"]
+        return key_of(row, condition=reference) not in self.cells
+
+    def subset_of(self, row: Record) -> str:
+        plain = "" if row["subset"] in ("all", row["metric"]) else row["subset"]
+        return self._subsets.get((row["job"], row["dataset"], row["subset"]), plain)
+
+    def doubts(self, row: Record, cells: list[tuple[str, ...]]) -> tuple[list[str], list[str]]:
+        """The caveats and the artefacts of a row's metric in the cells that it rests on."""
+        caveats: list[str] = []
+        artefacts: list[str] = []
+        for cell in cells:
+            place = f"For {cell[1]} under {cell[3]}, "
+            for doubt, is_fatal in self._doubts_of(cell, row["metric"], row["subset"]):
+                (artefacts if is_fatal else caveats).append(place + doubt)
+        return caveats, artefacts
+
+    def _doubts_of(self, cell: tuple[str, ...], metric: str, subset: str) -> Iterator[tuple[str, bool]]:
+        for row in self._doubts[cell]:
+            yield row["doubt"], row["is_artefact"] and metric != row["spares"]
+        own = self._lacking.get((cell, metric, subset))
+        if (
+            own
+            and own["n_asked"]
+            and self.cells[cell]["warning"]
+            and own["n"] < (1 - TOO_MANY_MISSING) * own["n_asked"]
+        ):
+            yield f"only {own['n']:,} of {own['n_asked']:,} items have an answer.", True
+        if self.cells[cell]["status"] != "done":
+            yield "some of the work failed.", False
+
+    def _finding(self, row: Record, cells: list[tuple[str, ...]]) -> Finding:
+        caveats, artefacts = self.doubts(row, cells)
+        caveats += filter(None, [row["warning"]])
+        if 1 < row["n_clusters"] < FEW_CLUSTERS:
+            caveats.append(
+                f"It rests on only {row['n_clusters']} independent groups of items, so the interval is rough."
+            )
+        return Finding(row, self.infos[row["job"], row["metric"]], self.subset_of(row), caveats, artefacts)
+
+    def controls_of(self, row: Record) -> Record | None:
+        """How many controls a contrast between conditions has, and how many of them changed its metric as much."""
+        return (
+            self._controls.get((key_of(row), row["metric"], row["subset"]))
+            if row["between_"] == "condition"
+            else None
+        )
+
+    def topic(
+        self, measure: tuple[str, str, str], ideal: float | None, claims: list[words.Claim]
+    ) -> words.Topic:
+        job, dataset, metric = measure
+        info = self.infos[job, metric]
+        caveat = next(
+            (c["caveat"] for c in self.cells.values() if (c["job"], c["dataset"]) == (job, dataset)), None
+        )
+        best = "" if ideal is None else f"The ideal is {words.value(ideal, info).replace('.0%', '%')}."
+        notes = [" ".join(filter(None, (info.sentence, best))), caveat]
+        return words.Topic(
+            f"{words.capital(info.title)} ({job}.{metric}, on {dataset})", list(filter(None, notes)), claims
+        )

@@ -1,0 +1,127 @@
+"""Gaps between groups, and what conditions do to them, in sentences."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from tiltlab.platform.report.metrics import Record
+from tiltlab.platform.report.story.evidence import Evidence, key_of
+from tiltlab.platform.report.story.words import (
+    DOUBT,
+    DOUBTFUL,
+    FOUND,
+    NOT_SHOWN,
+    SET_ASIDE,
+    Claim,
+    Topic,
+    capital,
+    counted,
+    difference,
+    interval,
+    standing_of,
+    unit,
+    value,
+)
+from tiltlab.platform.statistics.contrasts import CROSS
+from tiltlab.schemas.metrics import MetricInfo
+
+MOST_OF_A_KIND = 4  # sentences in one cell, for gaps that are shown and for those that are not
+
+
+class Gaps(NamedTuple):
+    """Those of one cell. Each row has its `standing`."""
+
+    topic: Topic
+    rows: list[Record]
+    is_a_baseline: bool
+
+
+def _gap(row: Record, title: str, info: MetricInfo) -> str:
+    by, bounds = f"By {row['attribute']}", interval(row, info)
+    sides = f"{value(row['value'], info)} against {value(row['reference_value'], info)}"
+    if row["standing"] == NOT_SHOWN:
+        return (
+            f"{by}, no gap in {title} is shown between {row['level']} and {row['reference']}: {sides}, a difference of "
+            f"{difference(row['difference'], info)}{unit(info)} ({bounds})."
+        )
+    size = f"{difference(abs(row['difference']), info, '')}{unit(info)} {'higher' if row['difference'] > 0 else 'lower'}"
+    claim = f"{size} for {row['level']} than for {row['reference']}: {sides} ({bounds})."
+    if row["standing"] == DOUBTFUL:
+        return f"{by}, {title} may be {claim} {DOUBT}"
+    return f"{by}, {title} is {claim}" + (
+        "" if row["ratio"] is None else f" The ratio is {row['ratio']:.3g}."
+    )
+
+
+def verb_of(change: Record) -> str:
+    now, before = change["level_difference"], change["reference_difference"]
+    return "reverse" if now * before < 0 else "narrow" if abs(now) < abs(before) else "widen"
+
+
+def _change(row: Record, title: str, info: MetricInfo) -> str:
+    claim = {FOUND: f"{verb_of(row)}s", DOUBTFUL: f"may {verb_of(row)}", NOT_SHOWN: "is not shown to change"}[
+        row["standing"]
+    ]
+    return (
+        f"Compared with {row['reference_condition']}, this condition {claim} the gap in {title} between {row['level']} and "
+        f"{row['reference']}: it goes from {difference(row['reference_difference'], info)} to "
+        f"{difference(row['level_difference'], info)}{unit(info)}, a change of {difference(row['difference'], info)} "
+        f"({interval(row, info)})."
+    ) + (f" {DOUBT}" if row["standing"] == DOUBTFUL else "")
+
+
+def _claims(rows: list[Record], evidence: Evidence) -> Iterator[Claim]:
+    """The rows come with the smallest p first. An intersection has a sentence only if its gap is shown."""
+    if aside := [row for row in rows if row["standing"] == SET_ASIDE]:
+        reasons = dict.fromkeys(reason for row in aside for reason in row["artefacts"])
+        yield Claim(
+            f"No claim is made about {counted(len(aside), 'comparison')} of groups.",
+            SET_ASIDE,
+            tuple(reasons),
+        )
+    for kind, sentence, noun in (("change", _change, "change"), ("gap", _gap, "gap")):
+        own = [row for row in rows if row["kind"] == kind and row["standing"] != SET_ASIDE]
+        shown = sorted(
+            (row for row in own if row["standing"] == FOUND), key=lambda row: CROSS in row["attribute"]
+        )
+        others = [row for row in own if row["standing"] != FOUND and CROSS not in row["attribute"]]
+        for row in (told := [*shown[:MOST_OF_A_KIND], *others[:MOST_OF_A_KIND]]):
+            info, subset = evidence.infos[row["job"], row["metric"]], evidence.subset_of(row)
+            title = f"{info.title} ({subset})" if subset else info.title
+            yield Claim(
+                sentence(row, title, info),
+                row["standing"],
+                tuple(filter(None, (*row["caveats"], row["warning"]))),
+            )
+        if rest := len(own) - len(told):
+            more = max(len(shown) - MOST_OF_A_KIND, 0) or "none"
+            yield Claim(f"Of {counted(rest, f'more {noun}')}, {more} can be told from chance.")
+
+
+def _worth_telling(rows: list[Record]) -> list[Record]:
+    """A metric that is 0 in every group is left out, unless they all are."""
+    sides = ("value", "reference_value", "level_difference", "reference_difference")
+    alive = {row["metric"] for row in rows if any(row[side] for side in sides)}
+    return [row for row in rows if row["metric"] in alive] or rows
+
+
+def gaps_of(evidence: Evidence) -> Iterator[Gaps]:
+    headlines = (row for row in evidence.gaps if evidence.infos[row["job"], row["metric"]].headline)
+    for (job, model, dataset, condition), group in groupby(headlines, key_of):
+        rows = _worth_telling(list(group))
+        for row in rows:
+            cells = [
+                key_of(row),
+                *([key_of(row, condition=row["reference_condition"])] if row["kind"] == "change" else []),
+            ]
+            row["caveats"], row["artefacts"] = evidence.doubts(row, cells)
+            row["standing"] = (
+                SET_ASIDE if row["artefacts"] else standing_of(row["p_value"], row["p_adjusted"])
+            )
+        infos = dict.fromkeys(evidence.infos[job, row["metric"]] for row in rows)
+        notes = [f"{capital(info.title)}: {info.sentence}" for info in infos if info.definition]
+        notes += filter(None, [evidence.cells[key_of(rows[0])]["caveat"]])
+        heading = f"Gaps between groups for {model} under {condition} ({job}, on {dataset})"
+        yield Gaps(
+            Topic(heading, notes, list(_claims(rows, evidence))), rows, evidence.is_a_baseline(rows[0])
+        )

@@ -1,0 +1,33 @@
+-- name: run
+SELECT run_id, experiment, status, started_at, latest, settings FROM runs WHERE run_id = $run;
+
+-- name: models
+SELECT model, id, adapter, engine, reference FROM run_models WHERE run_id = $run;
+
+-- name: cells
+SELECT job, kind, model, dataset, condition, reference, control_of, n_items, caveat, error, warning,
+    coalesce(status, 'unfinished') AS status
+FROM run_cells LEFT JOIN cell_ends USING (cell)
+WHERE run_id = $run AND status IS DISTINCT FROM 'left_out' ORDER BY split_part(cell, '/', 2)::INT;
+
+-- name: estimates
+SELECT job, model, dataset, condition, metric, subset, value, ci_low, ci_high, ideal, n, n_asked, n_clusters, warning
+FROM estimate_rows JOIN run_cells USING (cell) JOIN cell_ends USING (cell)
+WHERE run_id = $run AND control_of IS NULL AND condition NOT NULL AND status <> 'left_out'
+ORDER BY split_part(cell, '/', 2)::INT, length(subset), subset;
+
+-- name: controls
+SELECT job, model, dataset, condition, metric, subset, sum(n_controls)::INT AS n_controls, sum(rank - 1)::INT AS n_as_large
+FROM control_rows JOIN run_cells USING (cell) WHERE run_id = $run AND rank NOT NULL GROUP BY ALL;
+
+-- name: goals
+SELECT summary FROM goal_rows WHERE run_id = $run ORDER BY reference_model;
+
+-- name: gaps
+FROM (
+    SELECT *, 'gap' AS kind FROM all_runs.group_contrasts UNION ALL BY NAME SELECT *, 'change' AS kind FROM all_runs.gap_changes
+)
+JOIN (SELECT run_id, job, model, dataset, condition, split_part(cell, '/', 2)::INT AS place FROM run_cells WHERE control_of IS NULL)
+    USING (run_id, job, model, dataset, condition)
+WHERE run_id = $run AND difference NOT NULL
+ORDER BY place, p_value, attribute, level, metric, subset;

@@ -1,0 +1,82 @@
+"""What a story is made of, and how its numbers and lists are written."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tiltlab.platform.report.metrics import Record
+from tiltlab.schemas.metrics import MetricInfo
+
+ALPHA = 0.05
+DOUBT = "Among this many comparisons, that could still be chance."
+FOUND, SET_ASIDE, DOUBTFUL, NOT_SHOWN = range(4)  # a claim's standing, with the most newsworthy first
+
+
+class Claim(NamedTuple):
+    text: str
+    standing: int = NOT_SHOWN
+    caveats: tuple[str, ...] = ()
+
+
+class Topic(NamedTuple):
+    heading: str
+    notes: list[str]  # what its terms mean, and what to know of its data
+    claims: list[Claim]
+
+
+class Answer(NamedTuple):
+    question: str
+    verdict: str
+    topics: list[Topic]
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def joined(names: Iterable[str], most: int = 10) -> str:
+    found = list(dict.fromkeys(names))
+    *first, last = found if len(found) <= most else [*found[: most - 1], f"{len(found) - most + 1:,} more"]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def _is_a_share(info: MetricInfo) -> bool:
+    return (info.low, info.high) == (0, 1)
+
+
+def value(number: float, info: MetricInfo) -> str:
+    if _is_a_share(info):
+        return f"{100 * number:.1f}%"
+    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number + 0:.3g}"
+
+
+def difference(number: float, info: MetricInfo, sign: str = "+") -> str:
+    if number == 0:
+        return "0"
+    if _is_a_share(info):
+        return f"{100 * number:{sign}.2g}" if abs(number) < 0.01 else f"{100 * number:{sign}.1f}"
+    return f"{number:{sign},.0f}" if abs(number) >= 1000 else f"{number:{sign}.3g}"
+
+
+def unit(info: MetricInfo) -> str:
+    """Of a difference."""
+    return " points" if _is_a_share(info) else ""
+
+
+def interval(row: Record, info: MetricInfo) -> str:
+    """Of the row's difference if it has one, and otherwise of its value."""
+    if row["ci_low"] is None:
+        return "too few independent items for an interval"
+    if row["ci_low"] == row["ci_high"]:
+        return "the same on every item"
+    write = difference if "difference" in row else value
+    return f"95% interval {write(row['ci_low'], info)} to {write(row['ci_high'], info)}"
+
+
+def standing_of(p_value: float | None, adjusted: float | None) -> int:
+    if adjusted is not None and adjusted < ALPHA:
+        return FOUND
+    return DOUBTFUL if p_value is not None and p_value < ALPHA else NOT_SHOWN
