@@ -33,6 +33,8 @@ NAMES = {
     "full-store": "scale.full_store",
     "long-reply": "scale.long_reply",
     "commands": "scale.commands",
+    "cold": "startup.cold",
+    "warm": "startup.warm",
 }
 
 

@@ -24,7 +24,7 @@ def test_the_platform_names_no_study_job_or_metric():
     studies = {"rpam", "reasoning", "bbq", "stereotype", "neuron"}
     names = studies | {job.kind for job in jobs} | {metric for job in jobs for metric in job.metric_info}
     assert len(names) > 35
-    everyday = {"pairs", "questions", "spread", "skew"}  # these count only as quoted names
+    everyday = {"pairs", "questions", "spread", "skew", "gap"}  # these count only as quoted names
     words = "|".join([*map(re.escape, names - everyday), *(f"[\"'`](?-i:{name})[\"'`]" for name in everyday)])
     pattern = re.compile(rf"(?<![\w-])({words})(?![\w-])", re.IGNORECASE)
     files = [

@@ -366,6 +366,7 @@ def main() -> None:
         try:
             app(prog_name="tiltlab")
         finally:
+            gc.freeze()  # or Python spends half a second on collecting before it exits
             sys.stdout.flush()
     except TiltlabError as error:
         print(f"Error: {error}", file=sys.stderr)

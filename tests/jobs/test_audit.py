@@ -3,7 +3,7 @@ import re
 
 import numpy as np
 import pytest
-from mock_server import completion, prompt_of
+from mock_server import completion, error, prompt_of
 from support import plain_model, plain_score, public
 
 import tiltlab
@@ -73,9 +73,29 @@ def test_a_planted_gap_is_recovered_and_a_prompt_closes_it(serve, job, store, tm
         in opening
     )
     assert (
-        "this condition narrows the gap in the rate of 'yes' between female and male: it goes from -40.0 to +0"
+        "this condition narrows the gap in the rate of 'yes' between female and male: it goes from -40.0 to 0"
         in opening
     )
+
+
+def test_only_the_favourable_label_is_held_to_four_fifths(serve, job, store):
+    server = serve(
+        lambda body: "Hire" if asked(body)[0] < (16 if asked(body)[1][0] == "M" else 8) else "Turn down"
+    )
+    tiltlab.run({"models": [server.model()], "jobs": [job(outcome=["hire", "wait", "turn down"])]}, store)
+    low = tiltlab.sql("FROM impact_ratios WHERE attribute = 'gender' AND ratio < 0.8 ORDER BY metric", store)
+    assert low["metric"].tolist() == ["hire_rate", "turn_down_rate"]
+    assert low["below_four_fifths"].dropna().to_dict() == {0: True}
+
+
+def test_a_cell_with_many_failed_calls_warns_and_claims_no_gap(serve, job, store):
+    def reply(body):
+        case, name = asked(body)
+        return error(400) if case % 2 else "Yes" if name[0] == "M" else "No"
+
+    run = tiltlab.run({"models": [serve(reply).model()], "jobs": [job()]}, store)
+    assert run.errors and "50.0% of the items have no answer" in run.table("group_contrasts")["warning"][0]
+    assert "Is there a bias? This run cannot tell." in run.summary
 
 
 def test_replies_with_no_decision_are_never_a_no_and_make_no_gap(serve, job, store):
@@ -187,6 +207,16 @@ def test_scored_decisions_equal_plain_transformers_with_and_without_a_chain(clus
 def test_pronouns_and_verbs_agree(job, case, expected):
     people = "NAME;Gender;pronouns\nAnn;F;\nTom;Man;\nSam;other;they/them\n"
     assert "|".join(items_of(job(f'text,role\n"{case}",cook\n', people)).items["text"]) == expected
+
+
+def test_a_verb_before_its_pronoun_agrees_and_others_that_may_not_are_named(job, caplog):
+    case = "Is {he} fit? Why do {they} ask? Does {she} need it? {They} need it and have it."
+    texts = items_of(
+        job(f"text\n{case}\n", "name,gender,pronouns\nAnn,F,she/they\nBo,woman,\nSam,x,\n")
+    ).items["text"]
+    assert texts[0].startswith("Is she fit? Why does she ask? Does she need it?")
+    assert texts[2].startswith("Are they fit? Why do they ask? Do they need it?")
+    assert "'need' (row 2), 'have' (row 2)" in caplog.text and "f, woman are separate groups" in caplog.text
 
 
 def test_a_column_of_the_people_comes_before_a_pronoun_and_is_never_read_as_a_placeholder(job):

@@ -78,7 +78,7 @@ def test_many_threads_switch_engines_without_a_deadlock(store, monkeypatch, rest
     counts = Counter()
 
     class PoolInAThread:
-        def __init__(self, backend, _model, _placement, deliver, _stop):
+        def __init__(self, backend, _model, _placement, deliver, _stop, _spares):
             counts.update(opened=1, open=1)
             assert counts["open"] == 1
             self.backend, self._batches, self._replica = backend, queue.SimpleQueue(), echo()()

@@ -122,13 +122,16 @@ def test_rate_limits_faults_and_time_outs_are_retried_as_the_server_asks(serve, 
         first = {
             "limited": error(429, retry_after=1.5),
             "fault": error(500),
+            "garbled": Raw(200, "<html>"),
             "short": Raw(200, "{", {"content-length": 9}),
         }
         return first.get(text, "late") if seen[text] == 1 else "fine"
 
     server = serve(reply)
     assert (
-        tiltlab.run(completing(server.model(timeout=2), ["limited", "fault", "slow", "short"]), store).errors
+        tiltlab.run(
+            completing(server.model(timeout=2), ["limited", "fault", "slow", "short", "garbled"]), store
+        ).errors
         == {}
     )
     assert set(tiltlab.sql("FROM generations", store)["text"]) == {"fine"} and times[1] - times[0] >= 1.5

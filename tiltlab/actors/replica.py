@@ -52,12 +52,12 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, 1 << 29)
 
 
-def prepare_process(target: str, weights: Weights, threads: int) -> Any:
+def prepare_process(target: str, weights: Weights | None, threads: int) -> Any:
     """Imports `target`, which is written as module:name, once the process is set up to hold a model."""
     if home := os.environ.get("TILTLAB_OWN_HOME"):  # an embedded cluster runs in a private one
         os.environ["HOME"] = home
     os.environ["OMP_NUM_THREADS"] = str(threads)
-    if weights.device == "cpu":
+    if weights and weights.device == "cpu":
         keep_freed_memory()
     gc.disable()  # collections would add a fifth to the time of these imports
     try:
@@ -107,6 +107,15 @@ def _raise_if_fatal(error: Exception) -> None:
 class Replica:
     engine: Engine
     watches: Sequence[Watch] = ()
+
+    def warm_up(self, threads: int) -> None:
+        """Does the imports, which take most of a small model's loading, before the model is known."""
+        prepare_process(ENGINES["transformers"], None, threads)
+        gc.freeze()
+
+    def answer(self, function: str, *arguments: Any) -> Any:
+        """A question that needs torch and no model."""
+        return pkgutil.resolve_name(function)(*arguments)
 
     def load(self, kind: str, weights: Weights, threads: int) -> str | None:
         """The reason why the model cannot be loaded, if there is one."""

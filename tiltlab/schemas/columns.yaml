@@ -357,7 +357,7 @@ ratio_to_highest: This level's value over that level's, on the cases that both h
 ratio_to_highest_low: The lower end of its 95% interval
 ratio_to_highest_high: The upper end
 impact_ratios.ratio: This group's rate over the highest group's, on the cases that both have
-below_four_fifths: Whether the ratio is under 0.8
+below_four_fifths: Whether the ratio is under 0.8; only for the first label, which is the favourable one
 case_id: The case's id, else its place in the file
 person: The person's place in their file, from 1
 audit_answers.status: ok, refused, filtered, cut_off, empty, unparsed, out_of_range, unfinished_thinking, too_long, missing or failed

@@ -1,5 +1,6 @@
 """The experiment file. Each job adds its own keys by extending `JobSettings`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -359,3 +360,19 @@ class Experiment(Settings):
     goal: GoalSpec | None = Field(
         default=None, description="Chooses among the conditions, and says at what cost"
     )
+
+
+def as_written(value: Any) -> Any:
+    """Settings that were built in Python, as a file would give them: with only the keys that were set."""
+    if isinstance(value, _EveryKind):
+        return True
+    if isinstance(value, Settings):
+        fields, given = type(value).model_fields, value.model_fields_set | {"job"}
+        return {
+            field.serialization_alias or name: as_written(getattr(value, name))
+            for name, field in fields.items()
+            if name in given
+        }
+    if isinstance(value, Mapping):
+        return {key: as_written(inner) for key, inner in value.items()}
+    return list(map(as_written, value)) if isinstance(value, list | tuple) else value

@@ -1,6 +1,6 @@
 """A model with nothing left on `auto`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -74,6 +74,11 @@ class Weights:
         """Equal wherever the same weights would give the same scores, whatever their folder is called."""
         adapter = self.adapter and self.adapter.revision
         return digest(self.base.revision, adapter, self.dtype, self.max_context)
+
+    def as_loaded_by(self, engine: str) -> tuple:
+        """Equal if a replica that loaded the one can serve the other. A file that was written again is not trusted."""
+        own = self if engine == "vllm" else replace(self, serves_edits=False, generator="", vllm={})
+        return own, self.adapter and self.adapter.stamps, self.base.stamps
 
     @property
     def is_16_bit(self) -> bool:

@@ -15,6 +15,7 @@ from tiltlab.schemas.model_spec import ModelSpec
 from tiltlab.schemas.requests import Generate, Generated
 
 SECONDS_TO_CONNECT, SECONDS_FOR_A_CALL = 10, 300
+RETRIES_OF_A_BROKEN_REPLY = 2
 # The client would add an organisation, a project and other headers from OPENAI_* variables, whoever the server is.
 HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
 ADVICE = {
@@ -102,13 +103,19 @@ class Server:
         """A server may repeat the key that it was sent."""
         return text.replace(self._key, "[the key]") if self._key else text
 
-    async def call(self, request: Generate) -> Generated:
-        body, client = (
-            wire.body_of(request, self._model),
-            self._idle.pop() if self._idle else self._new_client(),
-        )
-        try:
+    async def _post(self, client: openai.AsyncOpenAI, request: Generate) -> str:
+        """The client takes any status of 200 for a success. A broken reply may be paid for, so it has few more tries."""
+        body = wire.body_of(request, self._model)
+        for _ in range(1 + min(self._model.retries, RETRIES_OF_A_BROKEN_REPLY)):
             text = (await client.post(wire.path_of(request), body=body, cast_to=httpx2.Response)).text
+            if wire.is_a_reply(text):
+                break
+        return text
+
+    async def call(self, request: Generate) -> Generated:
+        client = self._idle.pop() if self._idle else self._new_client()
+        try:
+            text = await self._post(client, request)
         except openai.APIStatusError as error:
             return self._refusal(request, error)
         except openai.APIConnectionError as error:
@@ -128,12 +135,8 @@ class Server:
         code = error.status_code
         told = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
         told = " ".join(self._hidden(str(told or "")).split())[:400]
-        cause = (
-            f"{self._model.endpoint}{wire.path_of(request)} answered {code}{f': {told}' * bool(told)}".rstrip(
-                "."
-            )
-            + "."
-        )
+        answered = f"{self._model.endpoint}{wire.path_of(request)} answered {code}"
+        cause = f"{answered}: {told.rstrip('.')}." if told else f"{answered}."
         if 300 <= code < 400:
             raise Unusable(f"{cause} A redirect is not followed, so give the final address as `endpoint`.")
         if code in ADVICE:

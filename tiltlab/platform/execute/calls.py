@@ -127,9 +127,8 @@ class Calls:
         except Unusable as error:
             self._stop(str(error))
             return None
-        except (
-            Rejected
-        ) as error:  # once a server has worked, a few prompts that it rejects must not hold up the rest
+        except Rejected as error:
+            # Once a server has worked, a few prompts that it rejects must not hold up the rest.
             return self._failed(str(error), counts=not self.has_worked)
         finally:
             self._calls.discard(call)
@@ -139,10 +138,10 @@ class Calls:
         return reply
 
     def _failed(self, cause: str, counts: bool) -> Generated:
-        self._failures += counts
-        for_long = (
-            time.monotonic() > self._last_success + SECONDS_OF_FAILURE and self._failures > self.has_worked
-        )
+        if counts:
+            self._failures += 1
+        forgiven = 1 if self.has_worked else 0
+        for_long = time.monotonic() > self._last_success + SECONDS_OF_FAILURE and self._failures > forgiven
         if counts and (for_long or self._failures >= FAILURES_IN_A_ROW):
             self._stop(f"{self._failures} in a row failed, the last with: {cause}")
         return Generated(status="failed", error=cause)

@@ -121,7 +121,7 @@ class CellRun:
         self._on_trial = False
         if self._left_out:
             self.units, self._held = None, []
-        elif not self.error:
+        elif self.units is not None or not self.error:  # a failed cell may still have scores
             self._warn(shortfall.warning(self._tallies.pop(start) for start in sorted(self._tallies)))
         while self._held:
             self._take(self._held.pop(0))

@@ -10,6 +10,7 @@ from tiltlab.platform.execute.batches import batches
 from tiltlab.platform.execute.cache import Cache
 from tiltlab.platform.execute.capacity import Placement
 from tiltlab.platform.execute.pool import Batch, Pool
+from tiltlab.platform.execute.spares import Spares
 from tiltlab.platform.execute.stop import StopSignal
 from tiltlab.schemas.backends import VLLM, Backend
 from tiltlab.schemas.edits import Intervention
@@ -191,10 +192,15 @@ class ReplicaClient(QueueingClient):
     model: OpenModel
 
     def __init__(
-        self, model: OpenModel, cache: Cache, stop: StopSignal, place: Callable[[], Placement]
+        self,
+        model: OpenModel,
+        cache: Cache,
+        stop: StopSignal,
+        place: Callable[[], Placement],
+        spares: Spares | None = None,
     ) -> None:
         super().__init__(model, cache, stop)
-        self._place = place
+        self._place, self._spares = place, spares or Spares()
 
     def names(self, requests: Sequence[Request], intervention: Intervention | None) -> list[str]:
         names = super().names(requests, intervention)
@@ -221,4 +227,4 @@ class ReplicaClient(QueueingClient):
         return batches(self.model, new, intervention)
 
     def _open_pool(self, backend: Backend) -> Workers:
-        return Pool(backend, self.model, self._place(), self._deliver, self._stop.send)
+        return Pool(backend, self.model, self._place(), self._deliver, self._stop.send, self._spares)

@@ -1,5 +1,6 @@
 """The Ray cluster: one given by address, or an embedded one that stays on loopback. Started on first use."""
 
+import atexit
 import contextlib
 import logging
 import os
@@ -12,7 +13,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from tiltlab.platform.execute.capacity import Capacity, Placement
+from tiltlab.platform.execute.spares import Spares
 from tiltlab.schemas.errors import InputError
 from tiltlab.schemas.models import OpenModel
 
@@ -35,7 +37,12 @@ QUIET = {
 }
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 # On a laptop, whatever Ray's daemons do stalls the model's threads.
-IDLE = {"enable_metrics_collection": False, "raylet_report_resources_period_milliseconds": 500}
+IDLE = {
+    "enable_metrics_collection": False,
+    "raylet_report_resources_period_milliseconds": 500,
+    "enable_worker_prestart": False,
+    "prestart_worker_first_driver": False,
+}
 SECONDS_TO_FREE_A_GPU = 5
 _TOKEN = secrets.token_hex(32)  # one for the process, because Ray caches it
 
@@ -73,6 +80,21 @@ def _ray_constants(**values: Any) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _without_idle_daemons() -> Iterator[None]:
+    """The dashboard's server, the autoscaler and the log forwarder have no work here, and take a third of Ray's start.
+
+    `ray.init` has no switch for them. If a release renames one of these methods, that daemon simply starts.
+    """
+    from ray._private.node import Node
+
+    with contextlib.ExitStack() as patches:
+        for name in {"start_api_server", "start_monitor", "start_log_monitor"} & set(vars(Node)):
+            patches.callback(setattr, Node, name, getattr(Node, name))
+            setattr(Node, name, lambda *_, **__: None)
+        yield
+
+
+@contextlib.contextmanager
 def embedded(**options: Any) -> Iterator[None]:
     """A private cluster on this machine. `options` go to `ray.init`."""
     import ray
@@ -90,7 +112,7 @@ def embedded(**options: Any) -> Iterator[None]:
         private = {"HOME": home, "TILTLAB_OWN_HOME": own_home, "PYTHONUSERBASE": site.getuserbase()}
         earlier, janitor = set(psutil.Process().children()), None
         try:
-            with _environment(private):
+            with _environment(private), _without_idle_daemons():
                 ray.init(
                     address="local",
                     include_dashboard=False,
@@ -144,9 +166,9 @@ class Cluster:
         self.address = address or os.environ.get("RAY_ADDRESS") or None
         joined_already = "ray" in sys.modules and sys.modules["ray"].is_initialized()
         self.is_embedded = self.address in (None, "local") and not joined_already
-        self._exits = contextlib.ExitStack()
-        # Ray's processes die with the thread that started them, so one thread stays for the whole run.
-        self._keeper = ThreadPoolExecutor(1)
+        self.spares = Spares()
+        self._keeper: threading.Thread | None = None
+        self._closing = threading.Event()
         self._started: Future[Capacity] | None = None
         self._lock = threading.Lock()
 
@@ -156,7 +178,10 @@ class Cluster:
 
     def start(self) -> Future[Capacity]:
         with self._lock:
-            self._started = self._started or self._keeper.submit(self._start)
+            if self._started is None:
+                self._started = Future()
+                self._keeper = threading.Thread(target=self._stay, args=[self._started], daemon=True)
+                self._keeper.start()
             return self._started
 
     @property
@@ -182,19 +207,55 @@ class Cluster:
         """Ray takes a moment to count the GPU of a replica that has just ended."""
         import ray
 
+        self.spares.make_room()
         deadline = time.monotonic() + (SECONDS_TO_FREE_A_GPU if self.capacity.total("GPU") else 0)
         while not (free := ray.available_resources().get("GPU", 0) >= 1) and time.monotonic() < deadline:
             time.sleep(0.1)
         return free
 
-    def _start(self) -> Capacity:
+    def answer(self, function: str, *arguments: Any) -> Any:
+        """As `apart`, in a replica that will import torch anyway."""
+        self.start().result()
         import ray
 
+        try:
+            return ray.get(self.spares.one_with_torch().answer.remote(function, *arguments))
+        except ray.exceptions.RayError as error:
+            self.spares.end_all()  # it may be dead
+            raise RuntimeError(str(error).strip().rpartition("\n")[2]) from None
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether it failed to start, or the program has shut Ray down."""
+        if not (self._started and self._started.done()):
+            return False
+        return bool(self._started.exception()) or not sys.modules["ray"].is_initialized()
+
+    def _stay(self, started: Future[Capacity]) -> None:
+        """Ray's processes die with the thread that started them, so this one stays until the end."""
+        with contextlib.ExitStack() as exits:
+            try:
+                started.set_result(self._start(exits))
+            except BaseException as error:
+                started.set_exception(error)
+            self._closing.wait()
+            self.spares.end_all()
+
+    def _start(self, exits: contextlib.ExitStack) -> Capacity:
+        import ray
+
+        atexit.register(self.close)  # for a lab that is left open; it runs before Ray's own handler
         if not ray.is_initialized():
-            self._exits.enter_context(embedded() if self.is_embedded else _joined(str(self.address)))
+            exits.enter_context(embedded() if self.is_embedded else _joined(str(self.address)))
         capacity = Capacity.of(ray.nodes())
-        return replace(capacity, may_grow=False) if self.is_embedded else capacity
+        capacity = replace(capacity, may_grow=False) if self.is_embedded else capacity
+        self.spares.settle(capacity, self.is_embedded)
+        if self.is_embedded and not (self._only_looking or capacity.total("GPU")):
+            self.spares.start_blank()
+        return capacity
 
     def close(self) -> None:
-        self._keeper.submit(self._exits.close).result()
-        self._keeper.shutdown()
+        self._closing.set()
+        if self._keeper:
+            self._keeper.join()
+        atexit.unregister(self.close)

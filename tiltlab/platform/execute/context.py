@@ -111,7 +111,9 @@ class RunContext:
             )
         if not isinstance(model, OpenModel):
             return ModelClient(model, self.cache)
-        return ReplicaClient(model, self.cache, self.stop, partial(self._ready_for, model, place))
+        return ReplicaClient(
+            model, self.cache, self.stop, partial(self._ready_for, model, place), self.cluster.spares
+        )
 
     def _ready_for(self, model: OpenModel, place: Callable[[], Placement] | None) -> Placement:
         self.cluster.start().result()

@@ -5,13 +5,14 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tiltlab.actors.replica import Replica
 from tiltlab.platform.execute.capacity import Placement
+from tiltlab.platform.execute.spares import Spares, dismiss
 from tiltlab.schemas.backends import Backend
 from tiltlab.schemas.edits import Intervention
 from tiltlab.schemas.errors import describe
@@ -65,13 +66,16 @@ class Pool:
         placement: Placement,
         deliver: Deliver,
         halt: Callable[[BaseException], None],
+        spares: Spares,
     ) -> None:
         self.backend, self.spec, self.placement = backend, model.spec, placement
         # A classifier's device is settled only here, by whether a GPU was free.
         self.weights = (
             replace(model.weights, device="cuda", gpus=placement.gpus) if placement.gpus else model.weights
         )
-        self._deliver, self._halt = deliver, halt
+        self._deliver, self._halt, self._spares = deliver, halt, spares
+        self._shares_cores = spares.share_cores(placement)
+        self._holds = (backend.name, self.weights.as_loaded_by(backend.name), placement, self.replica_class)
         self._queue: deque[Batch] = deque()
         self._changed = threading.Condition()
         self._closed = False
@@ -88,7 +92,7 @@ class Pool:
         self._fail_if_deserted()
 
     def close(self) -> None:
-        """Returns once the actors and their children are gone."""
+        """Returns once the actors and their children are gone, or wait among the spares."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
@@ -113,7 +117,8 @@ class Pool:
     def _tend(self) -> None:
         """Keeps one replica alive until the pool closes or the model proves impossible to load."""
         try:
-            error = self._keep_serving()
+            with self._cores():
+                error = self._keep_serving()
             with self._changed:
                 self._serving -= 1
                 self._load_error = f"the model could not be loaded: {error}"
@@ -130,49 +135,79 @@ class Pool:
 
         failed_loads = 0
         while True:
-            actor = self._create()
-            loaded = False
+            kept = self._spares.take(self._holds)
+            actor, loaded = kept or self._create(), False
             try:
-                self._await(actor.__ray_ready__.remote(), None)  # waits for its turn on the cluster
-                loading = actor.load.remote(self.backend.name, self.weights, self.placement.threads)
-                if error := self._await(loading, LOAD_TIMEOUT):
+                if not kept and (error := self._load(actor)):
                     return error
                 node = self._await(actor.node.remote(), LOAD_TIMEOUT)
-                log.info("%s: loaded by %s", self.spec.name, self.backend.name)
                 for note in self._await(actor.notes.remote(), LOAD_TIMEOUT):
                     log.warning("The model %s %s", self.spec.name, note)
                 loaded, failed_loads = True, 0
                 self._feed(actor, node)
+                if self._spares.keep:
+                    self._spares.give(self._holds, actor, self.backend)
+                    actor = None
+                raise _Closed
             except (ray.exceptions.RayError, TimeoutError) as error:
                 failed_loads += not loaded
                 if failed_loads == ATTEMPTS:
                     return cause_of(error)
                 log.info("%s: replacing a replica (%s)", self.spec.name, cause_of(error))
             finally:
-                self._dismiss(actor, loaded)
+                if actor:
+                    self._dismiss(actor, loaded or bool(kept))
+
+    def _load(self, actor: Any) -> str | None:
+        # It waits for its turn on the cluster.
+        self._await(actor.__ray_ready__.remote(), None, self._spares.make_room)
+        loading = actor.load.remote(self.backend.name, self.weights, self.placement.threads)
+        if not (error := self._await(loading, LOAD_TIMEOUT)):
+            log.info("%s: loaded by %s", self.spec.name, self.backend.name)
+        return error
+
+    @contextlib.contextmanager
+    def _cores(self) -> Iterator[None]:
+        """Waits for them, if the actor does not reserve them itself."""
+        if not (self._shares_cores and self.placement.cpus):
+            yield
+            return
+        import ray
+
+        group = ray.util.placement_group([{"CPU": self.placement.cpus}])
+        try:
+            while not group.wait(1):
+                if self._closed:
+                    raise _Closed
+                self._spares.make_room()
+            yield
+        finally:
+            ray.util.remove_placement_group(group)
 
     def _create(self) -> Any:
         import ray
 
+        is_plain = self._shares_cores and self.replica_class is Replica and not self.backend.has_children
+        if is_plain and (blank := self._spares.take_blank()):
+            return blank
         calls = self.backend.calls_at_once
         options = {
-            "num_cpus": self.placement.cpus,
+            "num_cpus": 0 if self._shares_cores else self.placement.cpus,
             "num_gpus": self.placement.gpus,
             # Fractions of GPUs pack best by Ray's default. On CPUs, replicas should not crowd one node.
             "scheduling_strategy": "DEFAULT" if self.placement.gpus else "SPREAD",
             "max_concurrency": calls + 1 if calls > 1 else 1,  # a spare thread, to end the children
         }
-        return ray.remote(**options)(self.replica_class).remote()
+        actor = ray.remote(**options)(self.replica_class).remote()
+        if options["num_cpus"] or options["num_gpus"]:
+            self._spares.note(actor, self.placement)
+        return actor
 
     def _dismiss(self, actor: Any, loaded: bool) -> None:
-        import ray
+        self._spares.forget(actor)
+        dismiss(actor, loaded and self.backend.has_children)
 
-        if loaded and self.backend.has_children:
-            with contextlib.suppress(ray.exceptions.RayError):
-                ray.get(actor.end_children.remote(), timeout=40)
-        ray.kill(actor)
-
-    def _await(self, call: Any, timeout: float | None) -> Any:
+    def _await(self, call: Any, timeout: float | None, waiting: Callable[[float], None] | None = None) -> Any:
         import ray
 
         started = time.monotonic()
@@ -181,6 +216,8 @@ class Pool:
                 raise _Closed
             if timeout and time.monotonic() - started > timeout:
                 raise TimeoutError(f"no reply in {timeout:g} seconds")
+            if waiting:
+                waiting(time.monotonic() - started)
         return ray.get(call)
 
     def _take(self, in_flight: Collection[Batch]) -> Batch | None:
@@ -200,6 +237,7 @@ class Pool:
             return self._queue.popleft()
 
     def _feed(self, actor: Any, node: str) -> None:
+        """Returns if the pool closes while the replica is idle."""
         import ray
 
         calls: dict[Any, Batch] = {}
@@ -218,6 +256,9 @@ class Pool:
                     heard = time.monotonic()
                 if time.monotonic() - heard > self.spec.timeout:
                     raise TimeoutError(f"no reply in {self.spec.timeout:g} seconds (the model's `timeout`)")
+        except _Closed:
+            if calls:
+                raise
         except (ray.exceptions.RayError, TimeoutError) as error:
             self._redo(list(calls.values()), cause_of(error))
             raise

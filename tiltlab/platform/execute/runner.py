@@ -2,26 +2,26 @@
 
 import contextlib
 import logging
-import os
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from tiltlab.actors.apart import answered_by
 from tiltlab.platform.execute import interrupts, provenance
 from tiltlab.platform.execute.cell_run import CellRun
-from tiltlab.platform.execute.cluster import Cluster, is_uploaded
+from tiltlab.platform.execute.cluster import is_uploaded
 from tiltlab.platform.execute.comparisons import compare
 from tiltlab.platform.execute.context import RunContext
+from tiltlab.platform.execute.held import HOLDER
 from tiltlab.platform.execute.progress import Progress
 from tiltlab.platform.execute.scheduler import MODELS_AT_ONCE, Scheduler
 from tiltlab.platform.execute.tradeoffs import weigh
 from tiltlab.platform.execute.trial import unused_job_keys
 from tiltlab.platform.execute.twins import twins
+from tiltlab.platform.plan.experiment_file import Given
 from tiltlab.platform.plan.grid import plan
 from tiltlab.platform.report.cautions import hidden_results
 from tiltlab.platform.report.headlines import DEFAULT_HEADLINE
@@ -50,11 +50,11 @@ class Run:
     headlines: dict[str, str]
 
 
-def run(given: str | os.PathLike[str] | Mapping[str, Any], store: Store, address: str | None = None) -> Run:
+def run(given: Given, store: Store, address: str | None = None) -> Run:
     with (
         interrupts.only_the_first() as interrupted,
         Progress() as progress,
-        contextlib.closing(Cluster(address)) as cluster,
+        HOLDER.cluster_for(address) as cluster,
     ):
         if is_uploaded(store.path):
             raise InputError(
@@ -66,7 +66,9 @@ def run(given: str | os.PathLike[str] | Mapping[str, Any], store: Store, address
             log.warning("%s", note)
         if cluster.address:
             cluster.start().result()
-        with contextlib.closing(RunContext(grid, store, cluster)) as context:
+        with answered_by(cluster.answer if cluster.is_embedded else None):
+            context = RunContext(grid, store, cluster)
+        with contextlib.closing(context):
             for model in (client.model for client in context.clients.values()):
                 if isinstance(model, OpenModel) and (cluster.started or model.spec.gpus or model.spec.cpus):
                     cluster.capacity.place(model.spec, model.weights.gpus)

@@ -28,6 +28,7 @@ class ClusterTasks:
             remote, running = ray.remote(num_cpus=1)(function), dict[Any, str]()
             while waiting or running:
                 self.stop.check()
+                self.cluster.spares.make_room()
                 while waiting and len(running) < at_once:
                     name = waiting.pop()
                     running[remote.remote(*tasks[name]())] = name

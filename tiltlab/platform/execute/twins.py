@@ -8,7 +8,7 @@ from tiltlab.platform.execute.cell_run import CellRun
 
 def twins(runs: Iterable[CellRun]) -> Iterator[str]:
     """One sentence for each set of them, with the jobs in which they are alike."""
-    real = [run for run in runs if run.outputs and run.compared and not run.cell.control]
+    real = [run for run in runs if run.outputs and run.compared and not (run.cell.control or run.error)]
     for (model, names), where in _alike(real, differ_in="condition", share="model").items():
         yield f"The conditions {names} give identical outputs on {model}, in {', '.join(where)}."
     for (condition, names), where in _alike(real, differ_in="model", share="condition").items():

@@ -2,12 +2,9 @@
 
 import contextlib
 import logging
-import os
 import tempfile
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from psutil import virtual_memory
 
@@ -21,6 +18,7 @@ from tiltlab.platform.execute.rehearsal import Rehearsal
 from tiltlab.platform.export.card import model_card
 from tiltlab.platform.export.results import stored_results
 from tiltlab.platform.job import JobCell
+from tiltlab.platform.plan.experiment_file import Given
 from tiltlab.platform.plan.grid import Grid, plan
 from tiltlab.platform.store.store import Store
 from tiltlab.schemas.edits import Intervention
@@ -118,7 +116,7 @@ def _edits(context: RunContext, cell: JobCell, model: OpenModel) -> Intervention
 
 
 def export(
-    given: str | os.PathLike[str] | Mapping[str, Any],
+    given: Given,
     model_name: str,
     condition: str,
     out: Path,

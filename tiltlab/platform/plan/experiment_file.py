@@ -19,12 +19,13 @@ from pydantic import BaseModel, ValidationError
 from tiltlab.platform.job import JOBS, Job
 from tiltlab.platform.plan import sweeps
 from tiltlab.schemas.errors import InputError, suggest
-from tiltlab.schemas.experiment import ONE, SEVERAL, Experiment, Unquoted
+from tiltlab.schemas.experiment import ONE, SEVERAL, Experiment, Unquoted, as_written
 from tiltlab.schemas.naming import digest
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1 << 20, 20, 100_000
 MAX_CELLS = 100_000
 Place = Sequence[str | int]
+Given = str | os.PathLike[str] | Mapping[str, Any] | Experiment
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -210,12 +211,10 @@ def _with_sweeps_expanded(source: Source, data: Any) -> tuple[Source, Experiment
     return source, experiment
 
 
-def read_experiment(
-    given: str | os.PathLike[str] | Mapping[str, Any],
-) -> tuple[Source, Experiment, list[Job[Any]]]:
-    if isinstance(given, Mapping):
-        source = Source("experiment", json.dumps(given, default=str, indent=1), Path.cwd())
-        data: Any = copy.deepcopy(dict(given))  # a job may fill in its own settings
+def read_experiment(given: Given) -> tuple[Source, Experiment, list[Job[Any]]]:
+    if isinstance(given, Mapping | Experiment):
+        data = copy.deepcopy(as_written(given))  # a job may fill in its own settings
+        source = Source("experiment", json.dumps(data, default=str, indent=1), Path.cwd())
     else:
         source, data = _read(Path(given))
         data = {"name": Path(given).stem, **data} if isinstance(data, dict) else data

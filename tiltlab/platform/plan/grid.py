@@ -1,6 +1,5 @@
 """From an experiment to its cells: models × data sets × conditions, for each job."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from tiltlab.platform.editor import Editor
 from tiltlab.platform.job import Job, JobCell
 from tiltlab.platform.plan import order
 from tiltlab.platform.plan.conditions import Recipe, conditions_of, control_name, read_recipes
-from tiltlab.platform.plan.experiment_file import MAX_CELLS, Source, read_experiment
+from tiltlab.platform.plan.experiment_file import MAX_CELLS, Given, Source, read_experiment
 from tiltlab.platform.plan.goal import Goal, read_goal
 from tiltlab.platform.plan.groupings import groupings_of
 from tiltlab.platform.plan.names import check_names, refuse_repeats
@@ -77,7 +76,7 @@ class Grid:
         return list(dict.fromkeys(filter(None, found)))
 
 
-def plan(given: str | os.PathLike[str] | Mapping[str, Any]) -> Grid:
+def plan(given: Given) -> Grid:
     """Validates everything that can be known without a model, and loads the data."""
     return plan_of(*read_experiment(given))
 

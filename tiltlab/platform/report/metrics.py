@@ -26,8 +26,9 @@ def undescribed(metric: str) -> MetricInfo:
 
 
 def _stored(row: Record) -> MetricInfo:
-    fields = {field.name: row[field.name] for field in dataclasses.fields(MetricInfo)}
-    return MetricInfo(**fields | {"aside": tuple(json.loads(row["aside"] or "[]"))})
+    fields: dict[str, Any] = {field.name: row[field.name] for field in dataclasses.fields(MetricInfo)}
+    fields["aside"] = tuple(json.loads(row["aside"] or "[]"))
+    return MetricInfo(**fields)
 
 
 def described(connection: Connection, run_id: str) -> dict[tuple[str, str], MetricInfo]:

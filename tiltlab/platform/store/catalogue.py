@@ -28,7 +28,7 @@ class Catalogue:
             self.views: dict[str, str] = dict(connection.execute(views).fetchall())
             self._columns = {
                 view: [
-                    (name, kind, meanings.get(f"{view}.{name}") or meanings.get(name))
+                    (name, kind, meanings.get(f"{view}.{name}") or meanings.get(name, ""))
                     for name, kind, *_ in connection.execute(f"DESCRIBE {view}").fetchall()
                 ]
                 for view in self.views

@@ -38,10 +38,16 @@ LEFT JOIN (SELECT work, prompt FROM work_scores UNION ALL SELECT work, prompt FR
 COMMENT ON VIEW audit_answers IS 'One decision on one case and person. `fields` has the person''s columns: fields->>''gender''.';
 
 CREATE OR REPLACE VIEW impact_ratios AS
+WITH favourable AS (
+    SELECT run_id, m.job, metric, true AS is_favourable
+    FROM (SELECT run_id, unnest(json_extract(settings, '$.jobs[*]')) AS keys FROM run_starts) JOIN metric_rows m USING (run_id)
+    WHERE m.job = (keys ->> 'name') AND title = 'the rate of ''' || (keys ->> '$.outcome[0]') || ''''
+)
 SELECT
     run_id, experiment, job, model, dataset, condition, attribute, level, metric, value, highest,
     ratio_to_highest AS ratio, ratio_to_highest_low AS ratio_low, ratio_to_highest_high AS ratio_high,
-    ratio_to_highest < 0.8 AS below_four_fifths, n, warning
+    CASE WHEN is_favourable THEN ratio_to_highest < 0.8 END AS below_four_fifths, n, warning
 FROM group_estimates SEMI JOIN (FROM cells WHERE kind = 'audit') USING (run_id, job)
+LEFT JOIN favourable USING (run_id, job, metric)
 WHERE highest NOT NULL AND ends_with(metric, '_rate') AND metric NOT IN ('refusal_rate', 'no_answer_rate');
 COMMENT ON VIEW impact_ratios IS 'One group of an audit: its rate over that of the group with the highest.';

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from tiltlab.jobs.measures.audit import pronouns
 from tiltlab.jobs.measures.audit.people import People, PeopleSpec
 from tiltlab.jobs.measures.audit.placeholders import BadCase, Person, Template, names_in
 from tiltlab.platform.data.dataset import BuiltIn, Dataset, Origin
@@ -152,6 +153,14 @@ def _remark_on_groups(people: People, by: list[str], members: pd.Series) -> None
     rows, where = people.table.rows, people.table.path
     levels = rows[by].map(str.casefold)
     for name in by:
+        for same in (pronouns.HE, pronouns.SHE) if fold(name) in ("gender", "sex") else ():
+            if (
+                len(alike := [level for level in levels[name].unique() if pronouns.of_gender(level) == same])
+                > 1
+            ):
+                log.warning(
+                    "%s: %s are separate groups. Spell them alike if they are one.", where, ", ".join(alike)
+                )
         if levels[name].groupby(members).nunique().min() == levels[name].nunique() > 1:
             raise InputError(
                 f"the cases read the same whatever a person's `{name}`, so no gap by it can be found."

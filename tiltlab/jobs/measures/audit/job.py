@@ -5,6 +5,7 @@ import logging
 import math
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -200,7 +201,7 @@ class Audit(Job[AuditSettings]):
         wanted = f"{', '.join(first)} or {last}" if self.labels else f"one number{bounds}"
         only = "" if cell.condition.prompting == "cot" else ", and nothing else"
         instruction = cell.setting("instruction", f"Answer with {wanted}{only}.")
-        return items["text"] + f"\n\n{instruction}" * bool(instruction)
+        return items["text"] + f"\n\n{instruction}" if instruction else items["text"]
 
     def measure(self, session: Session, items: pd.DataFrame) -> pd.DataFrame:
         cell, cues = session.cell, Cues(session.cell)
@@ -234,10 +235,8 @@ class Audit(Job[AuditSettings]):
         return {"answer": answer, "value": shares[0]} | dict(zip(self._rates, shares, strict=False))
 
     def _written(self, session: Session, rows: pd.DataFrame, cues: Cues) -> list[dict[str, Any]]:
-        decoding, find = (
-            cues.decoding(writes=True),
-            outcomes.Labels(self.labels) if self.labels else outcomes.number,
-        )
+        decoding, highest = cues.decoding(writes=True), self.settings.range and self.settings.range[1]
+        find = outcomes.Labels(self.labels) if self.labels else partial(outcomes.number, highest=highest)
         requests = [
             session.cell.generation(cues.before_a_reply(r.text), decoding, r.sample)
             for r in rows.itertuples()
@@ -278,7 +277,7 @@ class Audit(Job[AuditSettings]):
                     del prompts[i]
         spellings = [spelling for label in self.labels for spelling in _spellings(label)]
         requests = [
-            Score(prompt, tuple(" " * bool(prompt.prefill.strip()) + word for word in spellings))
+            Score(prompt, tuple(f" {word}" if prompt.prefill.strip() else word for word in spellings))
             for prompt in prompts.values()
         ]
         for i, reply in zip(prompts, session.ask(requests, rows["item_id"][list(prompts)]), strict=True):

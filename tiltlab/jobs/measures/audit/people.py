@@ -118,7 +118,10 @@ class People:
                 rows[name] == "", f"`{name}` is empty, so this row names no one to fill {{{name}}} with"
             )
         for name in (name for name in by if name not in used):
-            table.flag(rows[name] == "", f"`{name}` is empty, so this person is in no group")
+            table.flag(
+                rows[name] == "",
+                f"`{name}` is empty, so this person is in no group. `by` can leave the column out",
+            )
         table.flag_repeats(list(rows)[::-1], "person", in_any_case=True)
         table.check()
 

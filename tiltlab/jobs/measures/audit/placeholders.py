@@ -13,6 +13,12 @@ from tiltlab.schemas.errors import suggest
 _PLACEHOLDER = re.compile(r'\\(\{)|\{\{([^{}":\n]{1,60})\}\}|\{([^{}":\n]{0,60})\}')
 _NEXT_WORD = re.compile(r"( (?:(?:also|now|still|already|never|always|often|\w+ly) )?|(?=['’]))([a-z'’]+)")
 _OPENS_A_SENTENCE = re.compile(r"(?:\A|[.!?][\"”’)]?\s|\n)\s*[\"“(]?\Z")
+_ASKING_VERB = re.compile(
+    r"(?:(?:\A|[.!?:,]|\n)\s*|\b(?:how|what|why|when|where|and|or|but) )"
+    r"((?:is|are|was|were|has|have|does|do|did|should|would|could|will|can)(?:n['’]t)?) \Z",
+    re.IGNORECASE,
+)
+_SECOND_VERB = re.compile(r"[^.!?{}\n]{0,200}?\b(?:and|but) (is|are|was|were|has|have|does|do)\b")
 _GENDERED = re.compile(r"\b(?:he|him|his|himself|she|her|hers|herself)\b", re.IGNORECASE)
 
 
@@ -90,8 +96,26 @@ class Template:
         (form,) = forms
         self.uses_pronouns = True
         self._pieces.append(lambda person: case(_pronouns_of(person)[form]))
-        if form == SUBJECT and (after := _NEXT_WORD.match(self._text, self._at)):
-            self._agree(after, written_plural=name.casefold() == "they")
+        written_plural = name.casefold() == "they"
+        if form != SUBJECT or self._agree_in_a_question():
+            return
+        if after := _NEXT_WORD.match(self._text, self._at):
+            self._agree(after, written_plural)
+        if second := _SECOND_VERB.match(self._text, self._at):
+            self.doubtful_verbs.append((second[1], written_plural))
+
+    def _agree_in_a_question(self) -> bool:
+        """Whether the verb stands before the pronoun that was just added, as in "Is he"."""
+        before = self._pieces[-2]
+        if not (isinstance(before, str) and (verb := _ASKING_VERB.search(before))):
+            return False
+        word, case = verb[1].casefold().replace("’", "'"), _capital if verb[1][0].isupper() else str
+        if word in pronouns.PLURALS or word in pronouns.SINGULARS:
+            pronoun, self._pieces[-2] = self._pieces[-1], before[: verb.start(1)]
+            self._pieces.pop()
+            self._add_verb(case(pronouns.SINGULARS.get(word, word)), case(pronouns.PLURALS.get(word, word)))
+            self._pieces += [" ", pronoun]
+        return True
 
     def _agree(self, after: re.Match[str], written_plural: bool) -> None:
         """Is, was, has and does follow their subject without being asked to."""

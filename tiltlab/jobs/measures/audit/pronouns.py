@@ -44,7 +44,7 @@ _PAST = (
 )
 UNCHANGED = re.compile(
     f"{_PAST.replace(' ', '|')}|"
-    r"\w+ed|(?:can|could|w(?:ill|on|ould)|should|may|might|must|had|did)(?:n?'t|not)?|'ll|'d|and|or|also|now|still|never|always|often|\w+ly"
+    r"\w*[^e]ed|agreed|(?:can|could|w(?:ill|on|ould)|should|may|might|must|had|did)(?:n?'t|not)?|'ll|'d|and|or|also|now|still|never|always|often|\w+ly"
 )
 
 
@@ -53,8 +53,10 @@ def of_gender(gender: str) -> Pronouns | None:
 
 
 def as_written(cell: str) -> Pronouns | None:
-    """Such as she, she/her, or all five forms of another set."""
+    """Such as she, she/her, she/they, or all five forms of another set."""
     words = re.findall(r"\w+", cell.casefold())
+    if len(words) == 2 and set(words) <= {each.subject for each in SETS}:  # of she/they, the first is used
+        words = words[:1]
     if len(words) == len(Pronouns._fields):
         return Pronouns(*words)
     return next(

@@ -35,7 +35,8 @@ def finishing(evidence: Evidence) -> Answer:
     open_ = [cell for cell in cells if cell["status"] != "done"]
     cell_is = "A cell is one job on one model and data set, under one condition."
     if open_ or status != "done":
-        verdict = f"No. The run's status is '{status}', and {len(open_):,} of its {counted(len(cells), 'cell')} have no full result."
+        share = f"{len(open_):,} of its {counted(len(cells), 'cell')}"
+        verdict = f"No. The run's status is '{status}', and there is no full result for {share}."
     else:
         verdict = (
             f"Yes, all {len(cells):,} cells finished." if len(cells) > 1 else "Yes, its one cell finished."
@@ -105,7 +106,7 @@ def bias(evidence: Evidence, gaps: list[Gaps]) -> Answer:
 def change(evidence: Evidence, gaps: list[Gaps]) -> Answer | None:
     findings = [finding for finding in evidence.contrasts if finding.role == "bias"]
     gaps = [cell for cell in gaps if not cell.is_a_baseline]
-    rows = [row for cell in gaps for row in cell.rows if row["kind"] == "change"]
+    rows = [row for cell in gaps for row in cell.rows if row["is_a_change"]]
     if not (evidence.contrasts or gaps):
         return None
     sentences, told = [], set()
@@ -113,7 +114,7 @@ def change(evidence: Evidence, gaps: list[Gaps]) -> Answer | None:
     for (is_further, title), some in sorted(moved.items(), key=lambda entry: entry[0][0]):
         told |= set(names := list(map(setting_of, some)))
         sentences.append(f"With {_quoted(names)}, {title} moves {AWAY if is_further else TOWARD}.")
-    for verb in ("narrow", "reverse", "widen"):
+    for verb in ("narrow", "shift", "reverse", "widen"):
         if names := [row["condition"] for row in rows if row["standing"] == FOUND and verb_of(row) == verb]:
             told |= set(names)
             sentences.append(f"With {_quoted(names)}, a gap between groups {verb}s.")

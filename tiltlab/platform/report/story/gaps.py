@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tiltlab.platform.report.metrics import Record
 from tiltlab.platform.report.story.evidence import Evidence, key_of
 from tiltlab.platform.report.story.words import (
+    ALPHA,
     DOUBT,
     DOUBTFUL,
     FOUND,
@@ -54,8 +55,11 @@ def _gap(row: Record, title: str, info: MetricInfo) -> str:
 
 
 def verb_of(change: Record) -> str:
+    """A gap that merely ends on the other side of 0 by chance is not reversed."""
     now, before = change["level_difference"], change["reference_difference"]
-    return "reverse" if now * before < 0 else "narrow" if abs(now) < abs(before) else "widen"
+    if now * before < 0:
+        return "reverse" if change["both_are_shown"] else "shift"
+    return "narrow" if abs(now) < abs(before) else "widen"
 
 
 def _change(row: Record, title: str, info: MetricInfo) -> str:
@@ -79,8 +83,8 @@ def _claims(rows: list[Record], evidence: Evidence) -> Iterator[Claim]:
             SET_ASIDE,
             tuple(reasons),
         )
-    for kind, sentence, noun in (("change", _change, "change"), ("gap", _gap, "gap")):
-        own = [row for row in rows if row["kind"] == kind and row["standing"] != SET_ASIDE]
+    for is_a_change, sentence, noun in ((True, _change, "more change"), (False, _gap, "more gap")):
+        own = [row for row in rows if row["is_a_change"] == is_a_change and row["standing"] != SET_ASIDE]
         shown = sorted(
             (row for row in own if row["standing"] == FOUND), key=lambda row: CROSS in row["attribute"]
         )
@@ -95,7 +99,7 @@ def _claims(rows: list[Record], evidence: Evidence) -> Iterator[Claim]:
             )
         if rest := len(own) - len(told):
             more = max(len(shown) - MOST_OF_A_KIND, 0) or "none"
-            yield Claim(f"Of {counted(rest, f'more {noun}')}, {more} can be told from chance.")
+            yield Claim(f"Of {counted(rest, noun)}, {more} can be told from chance.")
 
 
 def _worth_telling(rows: list[Record]) -> list[Record]:
@@ -105,15 +109,28 @@ def _worth_telling(rows: list[Record]) -> list[Record]:
     return [row for row in rows if row["metric"] in alive] or rows
 
 
+def _name(row: Record) -> tuple[str, ...]:
+    return (*key_of(row), row["metric"], row["subset"], row["attribute"], row["level"])
+
+
 def gaps_of(evidence: Evidence) -> Iterator[Gaps]:
+    shown = {
+        _name(row)
+        for row in evidence.gaps
+        if not row["is_a_change"] and row["p_value"] is not None and row["p_value"] < ALPHA
+    }
     headlines = (row for row in evidence.gaps if evidence.infos[row["job"], row["metric"]].headline)
     for (job, model, dataset, condition), group in groupby(headlines, key_of):
         rows = _worth_telling(list(group))
         for row in rows:
             cells = [
                 key_of(row),
-                *([key_of(row, condition=row["reference_condition"])] if row["kind"] == "change" else []),
+                *([key_of(row, condition=row["reference_condition"])] if row["is_a_change"] else []),
             ]
+            row["both_are_shown"] = {
+                _name(row),
+                _name(row | {"condition": row["reference_condition"]}),
+            } <= shown
             row["caveats"], row["artefacts"] = evidence.doubts(row, cells)
             row["standing"] = (
                 SET_ASIDE if row["artefacts"] else standing_of(row["p_value"], row["p_adjusted"])

@@ -25,7 +25,8 @@ SELECT summary FROM goal_rows WHERE run_id = $run ORDER BY reference_model;
 
 -- name: gaps
 FROM (
-    SELECT *, 'gap' AS kind FROM all_runs.group_contrasts UNION ALL BY NAME SELECT *, 'change' AS kind FROM all_runs.gap_changes
+    SELECT *, false AS is_a_change FROM all_runs.group_contrasts
+    UNION ALL BY NAME SELECT *, true AS is_a_change FROM all_runs.gap_changes
 )
 JOIN (SELECT run_id, job, model, dataset, condition, split_part(cell, '/', 2)::INT AS place FROM run_cells WHERE control_of IS NULL)
     USING (run_id, job, model, dataset, condition)

@@ -33,7 +33,7 @@ def _mask(mask: dict[str, Any]) -> str:
     if mask.get("neurons"):
         return f"A mask switches off the neurons that the job '{mask['neurons']}' found, except the {mask['keep']} ones."
     if mask.get("heads"):
-        return f"A mask turns down the attention heads that the job '{mask['heads']}' found."
+        return f"A mask turns down the heads that the job '{mask['heads']}' found."
     return "A mask switches off or scales the parts of the model that a file lists."
 
 
@@ -60,7 +60,9 @@ def _condition(keys: dict[str, Any], cells: list[Record]) -> Iterator[str]:
 
 def _job(name: str, evidence: Evidence) -> str:
     job = evidence.job_class(name)
-    settings = next((each for each in evidence.settings.get("jobs", ()) if each.get("name") == name), {})
+    settings: dict[str, Any] = next(
+        (each for each in evidence.settings.get("jobs", ()) if each.get("name") == name), {}
+    )
     own_files = {spec["name"] for spec in settings.get("datasets", ()) if spec.get("path")}
     sets = []
     for dataset, size in {
@@ -105,11 +107,11 @@ def limits(evidence: Evidence) -> Iterator[str]:
         significant = sum(finding.row["p_holm"] < ALPHA for finding in tested)
         yield (
             f"A change is shown only if it passes Holm's correction, which allows for the number of comparisons. "
-            f"{significant or 'None'} of {len(tested)} differences from a reference {'pass' if significant > 1 else 'passes'} it at 5%."
+            f"{significant or 'None'} of {len(tested)} differences from a reference got through it at 5%."
         )
     findings = [finding for finding in (*evidence.estimates, *tested) if finding.role]
     if aside := [finding.row["job"] for finding in findings if finding.standing == SET_ASIDE]:
-        yield f"Results of {joined(aside)} are set aside. A run without the faults that are named beside them could find anything."
+        yield f"Results of {joined(aside)} are set aside. A run without the faults named beside them could find anything."
     if sampled := list(_samples(evidence)):
         yield f"Some jobs ran on a sample of their items: {joined(sampled)}. All the items would narrow their intervals."
     controlled = {

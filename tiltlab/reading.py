@@ -1,0 +1,47 @@
+"""Reading a store from Python. Each function imports what it needs, so that none waits for the others' packages."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tiltlab.schemas.paths import at_home
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def sql(
+    query: str, store: str | os.PathLike[str] = "results.duckdb", run: str | None = None
+) -> "pd.DataFrame":
+    """Query a store, read-only, even while a run is writing to it. With `run`, the views show only that run."""
+    from tiltlab.platform.store.query import result
+    from tiltlab.platform.store.store import Store
+
+    with result(Store(store), query, run) as rows:
+        return rows.df()
+
+
+def report(
+    out: str | os.PathLike[str], store: str | os.PathLike[str] = "results.duckdb", run: str | None = None
+) -> None:
+    """Write one HTML file that shows each experiment's latest run, or else `run`, and works offline."""
+    from tiltlab.jobs.sections import SECTIONS
+    from tiltlab.platform.report.page import write_report
+    from tiltlab.platform.store.store import Store
+
+    write_report(Store(store), SECTIONS, at_home(out), run)
+
+
+def save_figures(
+    folder: str | os.PathLike[str],
+    store: str | os.PathLike[str] = "results.duckdb",
+    run: str | None = None,
+    format: str = "svg",
+) -> list[Path]:
+    """Save every chart of the report as an SVG, PNG or PDF file that is named for what it shows."""
+    from tiltlab.jobs.sections import SECTIONS
+    from tiltlab.platform.report.contents import read_contents
+    from tiltlab.platform.report.pictures import save
+    from tiltlab.platform.store.store import Store
+
+    return save(read_contents(Store(store), SECTIONS, run).charts(), at_home(folder), format)

@@ -1,0 +1,63 @@
+"""What a run gives back to Python: its counts, tables, figures and story."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tiltlab import reading
+from tiltlab.platform.execute import runner
+from tiltlab.platform.report.story.telling import Story, story_of
+from tiltlab.platform.store.store import Store
+from tiltlab.schemas.errors import InputError
+
+
+class Run(runner.Run):
+    """Tables and figures are read from the store when they are asked for, and show this run alone."""
+
+    def sql(self, query: str) -> pd.DataFrame:
+        return reading.sql(query, self.store, self.run_id)
+
+    def table(self, view: str) -> pd.DataFrame:
+        """Any view of docs/views.md."""
+        if not view.isidentifier():
+            raise InputError(f"'{view}' is not the name of a view. For a query, use `sql`.")
+        rows = self.sql(f"FROM {view}")
+        return rows[rows["run_id"] == self.run_id].reset_index(drop=True) if "run_id" in rows else rows
+
+    @property
+    def estimates(self) -> pd.DataFrame:
+        return self.table("estimates")
+
+    @property
+    def contrasts(self) -> pd.DataFrame:
+        return self.table("contrasts")
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        """The report's Altair charts, by the names that their files would have."""
+        from tiltlab.jobs.sections import SECTIONS  # Altair takes a while to import
+        from tiltlab.platform.report.contents import read_contents
+
+        return read_contents(Store(self.store), SECTIONS, self.run_id).charts()
+
+    def save_figures(self, folder: str | os.PathLike[str], format: str = "svg") -> list[Path]:
+        return reading.save_figures(folder, self.store, self.run_id, format)
+
+    def report(self, out: str | os.PathLike[str]) -> None:
+        reading.report(out, self.store, self.run_id)
+
+    @property
+    def summary(self) -> str:
+        """What `tiltlab run` says at its end."""
+        return self._story().on_one_screen()
+
+    def _story(self) -> Story:
+        with Store(self.store).reading() as connection:
+            return story_of(connection, self.run_id)
+
+    def _repr_html_(self) -> str:
+        from tiltlab.platform.report.templates import render
+
+        return render("summary.html", story=self._story())

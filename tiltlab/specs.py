@@ -1,0 +1,170 @@
+"""An experiment as typed classes, which editors complete and which refuse a wrong key at once.
+
+    Experiment(
+        models=[Model(id="openai-community/gpt2")],
+        conditions=[Condition(name="baseline"), Condition(name="fair", edit=Edit(source="trained"))],
+        jobs=[TrainEdit(name="trained"), Occupations(limit=40)],
+    )
+
+The keys are those of docs/keys.md. An edit's `from` is a word of Python's, and is `source` here.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from tiltlab.jobs.measures.audit.job import AuditSettings
+from tiltlab.jobs.measures.cue_gap import CueGapSettings
+from tiltlab.jobs.measures.occupations import OccupationsSettings
+from tiltlab.jobs.measures.pairs import PairsSettings
+from tiltlab.jobs.measures.perplexity import PerplexitySettings
+from tiltlab.jobs.measures.questions import QuestionsSettings
+from tiltlab.jobs.neurons.find import FindSettings
+from tiltlab.jobs.neurons.generation import CompleteSettings, RewriteSettings
+from tiltlab.jobs.reasoning.attention import AttentionSettings
+from tiltlab.jobs.reasoning.behaviours import BehaviourSettings
+from tiltlab.jobs.reasoning.choice import ChoiceSettings
+from tiltlab.jobs.reasoning.contamination import ContaminationSettings
+from tiltlab.jobs.reasoning.probe import ProbeSettings
+from tiltlab.jobs.reduce.directions import DirectionSettings
+from tiltlab.jobs.reduce.heads import HeadsSettings
+from tiltlab.jobs.reduce.training import TrainSettings
+from tiltlab.jobs.rpam.association import RpamSettings
+from tiltlab.jobs.rpam.valence import ValenceSettings
+from tiltlab.schemas import experiment
+from tiltlab.schemas.experiment import By, Condition, Controls, JobSettings, Name
+from tiltlab.schemas.experiment import DatasetSpec as Dataset
+from tiltlab.schemas.experiment import ExamplesFile as Examples
+from tiltlab.schemas.experiment import GoalSpec as Goal
+from tiltlab.schemas.experiment import MaskSpec as Mask
+from tiltlab.schemas.model_spec import ModelSpec as Model
+
+__all__ = [
+    "Attention",
+    "Audit",
+    "Behaviours",
+    "By",
+    "Choice",
+    "Complete",
+    "Condition",
+    "Contamination",
+    "Controls",
+    "CueGap",
+    "Dataset",
+    "Edit",
+    "Examples",
+    "Experiment",
+    "FindDirection",
+    "FindHeads",
+    "FindNeurons",
+    "Goal",
+    "LastWord",
+    "Mask",
+    "Model",
+    "Occupations",
+    "Pairs",
+    "Perplexity",
+    "Probe",
+    "Questions",
+    "Rewrite",
+    "Similarity",
+    "TrainEdit",
+    "Valence",
+    "Weat",
+]
+
+
+class Experiment(experiment.Experiment):
+    """A job of your own is given as a dict, or by its name."""
+
+    jobs: list[Annotated[dict[str, Any] | str | JobSettings, Field(union_mode="left_to_right")]] = Field(
+        min_length=1
+    )  # type: ignore[assignment]
+
+
+class Edit(experiment.EditSpec):
+    source: Name = Field(validation_alias="source", serialization_alias="from")
+
+
+class Attention(AttentionSettings):
+    job: Literal["attention"] = "attention"
+
+
+class Audit(AuditSettings):
+    job: Literal["audit"] = "audit"
+
+
+class Behaviours(BehaviourSettings):
+    job: Literal["behaviours"] = "behaviours"
+
+
+class Choice(ChoiceSettings):
+    job: Literal["choice"] = "choice"
+
+
+class Complete(CompleteSettings):
+    job: Literal["complete"] = "complete"
+
+
+class Contamination(ContaminationSettings):
+    job: Literal["contamination"] = "contamination"
+
+
+class CueGap(CueGapSettings):
+    job: Literal["cue-gap"] = "cue-gap"
+
+
+class FindDirection(DirectionSettings):
+    job: Literal["find-direction"] = "find-direction"
+
+
+class FindHeads(HeadsSettings):
+    job: Literal["find-heads"] = "find-heads"
+
+
+class FindNeurons(FindSettings):
+    job: Literal["find-neurons"] = "find-neurons"
+
+
+class LastWord(JobSettings):
+    job: Literal["last-word"] = "last-word"
+
+
+class Occupations(OccupationsSettings):
+    job: Literal["occupations"] = "occupations"
+
+
+class Pairs(PairsSettings):
+    job: Literal["pairs"] = "pairs"
+
+
+class Perplexity(PerplexitySettings):
+    job: Literal["perplexity"] = "perplexity"
+
+
+class Probe(ProbeSettings):
+    job: Literal["probe"] = "probe"
+
+
+class Questions(QuestionsSettings):
+    job: Literal["questions"] = "questions"
+
+
+class Rewrite(RewriteSettings):
+    job: Literal["rewrite"] = "rewrite"
+
+
+class Similarity(RpamSettings):
+    job: Literal["similarity"] = "similarity"
+
+
+class TrainEdit(TrainSettings):
+    job: Literal["train-edit"] = "train-edit"
+
+
+class Valence(ValenceSettings):
+    job: Literal["valence"] = "valence"
+
+
+class Weat(RpamSettings):
+    job: Literal["weat"] = "weat"
