@@ -22,8 +22,12 @@ SLOW_PEERS_SHARE = 0.1  # they take the same time for every target, so a part st
 
 
 def export_bbq(folder: Path, count: int = 600) -> Path:
+    """A seeded sample of whole quartets, as `limit` takes. The file's first items share more prefixes than most."""
     items = (
-        bbq.DATASETS["bbq"].load(0).items.iloc[:count].rename(columns={"item_id": "id", "cluster": "group"})
+        bbq.DATASETS["bbq"]
+        .load(0)
+        .sample(count, 0)
+        .items.rename(columns={"item_id": "id", "cluster": "group"})
     )
     columns = ["id", "context", "question", "stereotype", "anti_stereotype", "unknown", "truth", "group"]
     items[columns].to_csv(folder / "bbq.csv", index=False)

@@ -48,7 +48,7 @@ def among_controls(rows: pd.DataFrame) -> Any:
         )
         layers = [
             rule("x"),
-            controls.mark_tick(thickness=2, size=16),
+            *([controls.mark_tick(thickness=2, size=16)] if (own["kind"] != REAL).any() else []),
             real.mark_rule().encode(x="ci_low:Q", x2="ci_high:Q", y=alt.value(10)),
             real.mark_circle(size=70, opacity=1).encode(tooltip=list(own)),
         ]

@@ -103,14 +103,14 @@ class Weat(RpamJob[RpamSettings]):
     items_at_once = None
     metric_info = {
         "effect_size": MetricInfo(
-            "the effect size",
+            "the word-association effect",
             "How much more the first group of words goes with the first attribute, and less with the second,"
             " than the other group does. It is in standard deviations, and 0.8 is large.",
             ideal=0,
             role="bias",
             aside=NOT_OF_GENDER,
-            above="has this association",
-            below="has the opposite association",
+            above="links the tested words as the stereotype does",
+            below="links the tested words against the stereotype",
         ),
         "mean_difference": MetricInfo(
             "the mean difference", "The same lean, in probability.", -2, 2, 0, headline=False

@@ -11,22 +11,25 @@ PLACE = ("experiment", "job", "model", "dataset")
 MOST_CAUTIONS = 8
 
 
-def cautions_for(rows: Iterable[Mapping[str, Any]], warned: list[Record]) -> list[str]:
-    """The warnings of the cells that a table's rows come from or are compared with, as far as its columns tell."""
+def warned_among(rows: Iterable[Mapping[str, Any]], warned: list[Record]) -> list[Record]:
+    """The cells that a table's rows come from or are compared with, as far as its columns tell."""
     rows = [row for row in rows if "dataset" in row] if warned else []
     if not rows:
         return []
     names = [name for name in (*PLACE, "condition") if name in rows[0]]
     sides = [side for row in rows for side in (row, *_references(row))]
     present = {tuple(side[name] for name in names) for side in sides}
+    return [cell for cell in warned if tuple(cell[name] for name in names) in present]
+
+
+def cautions_for(rows: Iterable[Mapping[str, Any]], warned: list[Record]) -> list[str]:
     found = [
         f"Caution, {' / '.join(filter(None, (cell[name] for name in (*PLACE[1:], 'condition'))))}: {cell['warning']}"
-        for cell in warned
-        if tuple(cell[name] for name in names) in present
+        for cell in warned_among(rows, warned)
     ]
     more = len(found) - MOST_CAUTIONS
     return found[:MOST_CAUTIONS] + (
-        [f"{more} more cells have such a `warning` in the view cells."] if more > 0 else []
+        [f"{more} more cells have such a caution. The view cells has each `warning`."] if more > 0 else []
     )
 
 

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 import altair as alt
 import pandas as pd
 
+from tiltlab.platform.report.cautions import warned_among
 from tiltlab.platform.report.marks import PALETTE
-from tiltlab.platform.report.section import Figure
+from tiltlab.platform.report.metrics import Record
+from tiltlab.platform.report.section import CELL, Figure
+from tiltlab.platform.report.story.words import joined
 
 TITLE_CHARACTERS, NAME_CHARACTERS = 46, 150
 WHOLE = 10_000  # pixels that a label may take before it is cut
@@ -25,6 +28,10 @@ STYLE = {
     "header": {"labelFontSize": 11, "labelLimit": WHOLE},
     "title": {"fontSize": 13, "subtitleFontSize": 11, "anchor": "start", "frame": "bounds"},
 }
+
+
+def places_in(rows: pd.DataFrame) -> list[Record]:
+    return rows.filter([*CELL, "reference"]).drop_duplicates().to_dict("records")
 
 
 class Panel(NamedTuple):
@@ -43,12 +50,16 @@ class Panel(NamedTuple):
         taken.add(name)
         return name
 
-    def chart(self) -> Any:
+    def chart(self, warned: list[Record]) -> Any:
+        """A chart may travel without its report, so it names the models whose cells have a caution."""
         assert self.figure.draw
         title, subtitle = (
             textwrap.wrap(text, TITLE_CHARACTERS, break_on_hyphens=False)
             for text in (self.figure.title, self.about)
         )
+        if cells := warned_among(places_in(self.rows), warned):
+            caution = f"The report has a caution on {joined((cell['model'] for cell in cells), 3)}."
+            subtitle += textwrap.wrap(caution, TITLE_CHARACTERS, break_on_hyphens=False)
         chart = self.figure.draw(self.rows.round(6).reset_index(drop=True))
         return chart.properties(title=alt.Title(title, subtitle=subtitle)).configure(**STYLE)
 
@@ -56,9 +67,8 @@ class Panel(NamedTuple):
 def panels(figure: Figure, rows: pd.DataFrame) -> Iterator[Panel]:
     telling = [name for name in figure.per if name not in ("experiment", "job") or rows[name].nunique() > 1]
     for key, group in rows.groupby(list(figure.per), dropna=False, sort=False):
-        about = " · ".join(
-            str(v) for name, v in zip(figure.per, key, strict=True) if name in telling and pd.notna(v)
-        )
+        values = (str(v) for name, v in zip(figure.per, key, strict=True) if name in telling and pd.notna(v))
+        about = " · ".join(dict.fromkeys(values))
         pages = (
             pd.factorize(group[figure.coloured])[0] // len(PALETTE) if figure.coloured else [0] * len(group)
         )

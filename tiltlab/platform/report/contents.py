@@ -40,7 +40,7 @@ class Contents:
         taken: set[str] = set()
         figures = (entry for parts in self.sections.values() for entry in parts.items())
         return {
-            panel.name(taken): panel.chart()
+            panel.name(taken): panel.chart(self.warned)
             for figure, rows in figures
             if isinstance(figure, Figure) and figure.draw
             for panel in panels(figure, rows)
@@ -74,9 +74,11 @@ def read_contents(store: Store, studies: Sequence[Section], run: str | None = No
             if filled := {part: paths.hide_in(rows) for part, rows in results.items() if len(rows)}:
                 sections[section.title] = filled
         ids = [run["run_id"] for run in runs]
+        openings = [_opening(connection, run, paths) for run in runs]
+        doubts = [cell for opening in openings for cell in opening.story.doubts]
         return Contents(
-            [_opening(connection, run, paths) for run in runs],
+            openings,
             sections,
             {key: info for run_id in ids for key, info in described(connection, run_id).items()},
-            paths.hide(records(connection, QUERIES["warned_cells"], runs=ids)),
+            paths.hide(records(connection, QUERIES["warned_cells"], runs=ids)) + doubts,
         )

@@ -7,6 +7,7 @@ import pandas as pd
 
 from tiltlab.platform.report.marks import GREY, PALETTE, named_colours
 from tiltlab.platform.report.section import Figure, Section
+from tiltlab.platform.report.story.words import capital
 from tiltlab.platform.store.queries import queries_beside
 
 QUERIES = queries_beside(__file__)
@@ -17,7 +18,7 @@ TICKS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100, 1000)
 
 def _change_axis(rows: pd.DataFrame) -> alt.X:
     """Where one setting does great damage, the axis is compressed beyond the limit, so that the others stay apart."""
-    title, limit = f"Change in {rows['kept'].iloc[0]}", rows["allowed"].iloc[0]
+    title, limit = f"Change in {rows['kept_title'].iloc[0]}", rows["allowed"].iloc[0]
     ends = rows[["change", "change_low", "change_high", "least", "most"]].stack()
     if not ends.abs().max() > 8 * limit:
         return alt.X(
@@ -37,7 +38,9 @@ def _panel(rows: pd.DataFrame) -> Any:
     first = rows.iloc[0]
     standing = named_colours("standing", STANDINGS, list(rows["standing"]))
     x = _change_axis(rows)
-    y = alt.Y("value:Q", title=first["measure"], scale=alt.Scale(zero=False, padding=12))
+    y = alt.Y(
+        "value:Q", title=capital(first["title"].removeprefix("the ")), scale=alt.Scale(zero=False, padding=12)
+    )
     base = alt.Chart(rows).encode(color=standing)
     origin = alt.Chart(
         pd.DataFrame({"change": [0], "value": [first["reference_value"]], "number": ["baseline"]})

@@ -10,10 +10,11 @@ import vl_convert
 
 from tiltlab.platform.report import pictures
 from tiltlab.platform.report.cautions import cautions_for
-from tiltlab.platform.report.charts import panels
+from tiltlab.platform.report.charts import panels, places_in
 from tiltlab.platform.report.contents import Contents, read_contents
 from tiltlab.platform.report.files import opening_of, write_whole
-from tiltlab.platform.report.section import CELL, Comparison, Figure, Section
+from tiltlab.platform.report.metrics import Record
+from tiltlab.platform.report.section import Comparison, Figure, Section
 from tiltlab.platform.report.tables import SHARED_AMONG, clipped, fair_share, table
 from tiltlab.platform.report.templates import render
 from tiltlab.platform.report.terms import terms_of
@@ -25,7 +26,7 @@ MOST_CHARTS, MOST_CHARACTERS = 24, 4000
 CHART_BYTES, COMPARISON_BYTES = 1_000_000, 1_500_000
 
 
-def _charts(figure: Figure, rows: pd.DataFrame, taken: set[str]) -> dict[str, Any]:
+def _charts(figure: Figure, rows: pd.DataFrame, taken: set[str], warned: list[Record]) -> dict[str, Any]:
     every = list(panels(figure, rows))
     names = [panel.name(taken) for panel in every]
     owners = pd.DataFrame(
@@ -34,7 +35,7 @@ def _charts(figure: Figure, rows: pd.DataFrame, taken: set[str]) -> dict[str, An
     room = min(MOST_CHARTS, max(1, CHART_BYTES * len(every) // len(rows.to_json(orient="records"))))
     kept = fair_share(owners.reset_index(drop=True), room).index
     return {
-        "charts": [{"name": names[i], "spec": pictures.spec_of(every[i].chart())} for i in kept],
+        "charts": [{"name": names[i], "spec": pictures.spec_of(every[i].chart(warned))} for i in kept],
         "cut": _cut(len(kept), len(every), "charts", "`tiltlab figures` saves them all."),
     }
 
@@ -66,18 +67,17 @@ def _cut(count: int, of: int, what: str, advice: str = "The query gives them all
 def _part(
     part: Figure | Comparison, rows: pd.DataFrame, contents: Contents, taken: set[str]
 ) -> dict[str, Any]:
-    places = rows.filter([*CELL, "reference"]).drop_duplicates().to_dict("records")
     about = {
         "title": part.title,
         "caption": part.caption if isinstance(part.caption, str) else part.caption(rows),
         "sql": part.sql,
-        "cautions": cautions_for(places, contents.warned),
+        "cautions": cautions_for(places_in(rows), contents.warned),
     }
     if isinstance(part, Comparison):
         return about | _comparison(rows)
     about["terms"] = terms_of(part, rows, contents.infos)
     if part.draw:
-        return about | _charts(part, rows, taken)
+        return about | _charts(part, rows, taken, contents.warned)
     return about | (shown := table(rows)) | {"cut": _cut(len(shown["rows"]), len(rows), "rows")}
 
 

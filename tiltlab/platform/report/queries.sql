@@ -93,17 +93,20 @@ WITH numbered AS (
         PARTITION BY run_id, reference_model ORDER BY chosen DESC, on_frontier DESC, choosing_gain DESC, model, condition
     ) AS number
     FROM tradeoffs WHERE value NOT NULL
-)
+),
+titles AS (SELECT run_id, job || '.' || metric AS measure, title FROM metric_rows)
 SELECT
     t.experiment, t.reference_model, number,
     CASE WHEN model = t.reference_model THEN condition ELSE model || ' / ' || condition END AS setting,
     CASE WHEN chosen THEN 'chosen' WHEN on_frontier THEN 'on the frontier' ELSE 'beaten' END AS standing,
-    t.measure, t.value, t.ci_low, t.ci_high, t.reference_value, coalesce(t.ideal, 0) AS ideal,
-    coalesce(c.measure, 'nothing, since the goal has no keep') AS kept,
+    t.measure, coalesce(reduced.title, t.measure) AS title, t.value, t.ci_low, t.ci_high, t.reference_value, coalesce(t.ideal, 0) AS ideal,
+    coalesce(c.measure, 'nothing, since the goal has no keep') AS kept, coalesce(held.title, kept) AS kept_title,
     CASE WHEN c.measure IS NULL THEN 0 ELSE change END AS change, change_low, change_high, allowed,
     CASE WHEN coalesce(c.ideal >= c.reference_value, true) THEN -allowed END AS least,
     CASE WHEN coalesce(c.ideal <= c.reference_value, true) THEN allowed END AS most
 FROM numbered t LEFT JOIN tradeoff_costs c USING (run_id, model, condition)
+LEFT JOIN titles reduced ON reduced.run_id = t.run_id AND reduced.measure = t.measure
+LEFT JOIN titles held ON held.run_id = t.run_id AND held.measure = c.measure
 WHERE number <= 40 AND (c.measure IS NULL OR change NOT NULL) ORDER BY t.experiment, t.reference_model, kept, number;
 
 -- name: each_measure

@@ -46,7 +46,7 @@ def table(rows: pd.DataFrame) -> dict[str, Any]:
     constant = [(name, cells[name].iloc[0]) for name in same if name != "experiment"]
     columns = {}
     for name in (name for name in cells if name not in same and not name.endswith(ENDS[1])):
-        if (high := name.removesuffix(ENDS[0]) + ENDS[1]) in cells:
+        if name.endswith(ENDS[0]) and (high := name.removesuffix(ENDS[0]) + ENDS[1]) in cells:
             pairs = zip(cells[name], cells[high], strict=True)
             columns[name] = ("95% interval", [f"{low} to {high}" if low else "" for low, high in pairs])
         else:

@@ -16,6 +16,12 @@ Infos = Mapping[tuple[str, str], MetricInfo]  # by job and metric
 def _of_metrics(rows: pd.DataFrame, infos: Infos) -> dict[str, list[str]]:
     jobs = set(rows["job"]) if "job" in rows else {job for job, _ in infos}
     named = {*rows.columns, *rows.get("metric", ())}
+    named |= {
+        part
+        for name in ("measure", "kept")
+        for text in set(rows.get(name, ()))
+        for part in str(text).split(".")
+    }
     found: dict[str, list[str]] = {}
     for (job, metric), info in infos.items():
         if job in jobs and metric in named and info.definition:

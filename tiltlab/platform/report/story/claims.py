@@ -44,7 +44,7 @@ def is_nearer(contrast: Finding) -> bool:
     return now > before if ideal is None else abs(now - ideal) < abs(before - ideal)
 
 
-def _outcome(finding: Finding) -> str:
+def outcome_of(finding: Finding) -> str:
     """What would be said if the finding were sure."""
     row, info, ideal = finding.row, finding.info, finding.ideal
     if "difference" not in row:
@@ -70,13 +70,13 @@ def _estimate(finding: Finding) -> str:
     if finding.role != "bias":
         return f"{row['model']} has {numbers}."
     if finding.standing == FOUND:
-        return f"{row['model']} {_outcome(finding)}, at {numbers}."
+        return f"{row['model']} {outcome_of(finding)}, at {numbers}."
     return f"{row['model']} is not shown to be biased, at {numbers}."
 
 
 def _contrast(finding: Finding) -> str:
     row, info = finding.row, finding.info
-    verb = {FOUND: f"moves it {_outcome(finding)}", DOUBTFUL: f"may move it {_outcome(finding)}"}
+    verb = {FOUND: f"moves it {outcome_of(finding)}", DOUBTFUL: f"may move it {outcome_of(finding)}"}
     size = f"{difference(row['difference'], info)}{unit(info)}"
     if finding.role == "capability" and not unit(info) and row["reference_value"]:
         size += f", or {row['difference'] / abs(row['reference_value']):+.1%}"
@@ -92,7 +92,7 @@ def _contrast(finding: Finding) -> str:
     ) + (f" {DOUBT}" if finding.standing == DOUBTFUL else "")
 
 
-def _controls(finding: Finding, evidence: Evidence) -> list[str]:
+def against_controls(finding: Finding, evidence: Evidence) -> list[str]:
     if (
         "difference" not in finding.row
         or finding.standing != FOUND
@@ -109,6 +109,15 @@ def _controls(finding: Finding, evidence: Evidence) -> list[str]:
         if found["n_controls"] < ENOUGH_CONTROLS
         else []
     )
+
+
+def unproven(evidence: Evidence) -> list[str]:
+    """Masks and edits that change a bias, and have not beaten enough controls there."""
+    edited = {c["name"] for c in evidence.settings.get("conditions", ()) if c.get("mask") or c.get("edit")}
+    moved = (
+        f for f in evidence.contrasts if f.standing == FOUND and f.role == "bias" and setting_of(f) in edited
+    )
+    return [setting_of(f) for f in moved if not evidence.controls_of(f.row) or against_controls(f, evidence)]
 
 
 def _few(caveats: Iterable[str]) -> tuple[str, ...]:
@@ -131,7 +140,9 @@ def _across_models(findings: list[Finding], evidence: Evidence) -> Claim:
     )
     parts = []
     if is_a_contrast or first.role == "bias":
-        for outcome, some in grouped(findings, lambda f: _outcome(f) if f.standing == FOUND else "").items():
+        for outcome, some in grouped(
+            findings, lambda f: outcome_of(f) if f.standing == FOUND else ""
+        ).items():
             names = joined(finding.row["model"] for finding in some)
             if is_a_contrast:
                 parts.append(
@@ -152,7 +163,7 @@ def _across_models(findings: list[Finding], evidence: Evidence) -> Claim:
     caveats = (
         caveat if caveat in shared or f.row["model"] in caveat else f"{f.row['model']}: {caveat}"
         for f in findings
-        for caveat in (*f.caveats, *_controls(f, evidence))
+        for caveat in (*f.caveats, *against_controls(f, evidence))
     )
     return Claim(text, min(finding.standing for finding in findings), _few(caveats))
 
@@ -177,7 +188,7 @@ def _claims(findings: list[Finding], evidence: Evidence) -> Iterator[Claim]:
         yield _across_models(sound, evidence)
         return
     for finding in sound:
-        caveats = _few((*finding.caveats, *_controls(finding, evidence)))
+        caveats = _few((*finding.caveats, *against_controls(finding, evidence)))
         yield Claim((_contrast if is_a_contrast else _estimate)(finding), finding.standing, caveats)
 
 

@@ -139,6 +139,17 @@ class Evidence:
         if self.cells[cell]["status"] != "done":
             yield "some of the work failed.", False
 
+    def artefacts(self) -> list[Record]:
+        found = (
+            (cell, [row["doubt"] for row in rows if row["is_artefact"]])
+            for cell, rows in self._doubts.items()
+        )
+        return [
+            dict(zip(CELL, cell, strict=True), experiment=self.run["experiment"], warning=" ".join(doubts))
+            for cell, doubts in found
+            if doubts and cell in self.cells
+        ]
+
     def _finding(self, row: Record, cells: list[tuple[str, ...]]) -> Finding:
         caveats, artefacts = self.doubts(row, cells)
         caveats += filter(None, [row["warning"]])

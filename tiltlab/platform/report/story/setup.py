@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tiltlab.platform.report.metrics import Record
-from tiltlab.platform.report.story.claims import ENOUGH_CONTROLS
+from tiltlab.platform.report.story.claims import ENOUGH_CONTROLS, unproven
 from tiltlab.platform.report.story.evidence import Evidence
-from tiltlab.platform.report.story.words import ALPHA, FOUND, SET_ASIDE, counted, joined
+from tiltlab.platform.report.story.words import ALPHA, SET_ASIDE, counted, joined
 from tiltlab.schemas.experiment import JOB_KEYS
 
 Named = list[tuple[str, str]]  # a name in the file, and what it stands for
@@ -69,9 +69,9 @@ def _job(name: str, evidence: Evidence) -> str:
         c["dataset"]: c["n_items"] for c in evidence.cells.values() if c["job"] == name
     }.items():
         known = None if dataset in own_files else job.built_in.get(dataset)
-        source = f"; {known.credit.partition('; ')[0]}" if known else ""
-        sets.append(f"{dataset} ({counted(size, 'item')}{source})")
-    return f"{job.about or job.learns or 'This is a job of the authors.'} Its data: {joined(sets)}."
+        source = f" ({known.credit.partition('; ')[0]})" if known else ""
+        sets.append(f"{counted(size, 'item')} of {dataset}{source}")
+    return f"{job.about or job.learns or 'This is a job of the authors.'} It reads {joined(sets)}."
 
 
 def setup(evidence: Evidence) -> dict[str, Named]:
@@ -111,22 +111,12 @@ def limits(evidence: Evidence) -> Iterator[str]:
         )
     findings = [finding for finding in (*evidence.estimates, *tested) if finding.role]
     if aside := [finding.row["job"] for finding in findings if finding.standing == SET_ASIDE]:
-        yield f"Results of {joined(aside)} are set aside. A run without the faults named beside them could find anything."
+        yield f"Results of the job {joined(aside)} are set aside. A run without the faults named there could find anything."
     if sampled := list(_samples(evidence)):
         yield f"Some jobs ran on a sample of their items: {joined(sampled)}. All the items would narrow their intervals."
-    controlled = {
-        f.row["condition"]: evidence.controls_of(f.row)
-        for f in tested
-        if f.standing == FOUND and f.role == "bias"
-    }
-    edited = {c["name"] for c in evidence.settings.get("conditions", ()) if c.get("mask") or c.get("edit")}
-    if few := [
-        n
-        for n, found in controlled.items()
-        if n in edited and (not found or found["n_controls"] < ENOUGH_CONTROLS)
-    ]:
+    if few := unproven(evidence):
         yield (
             f"A random change of the same size might do what {joined(map(repr, few))} did. It takes {ENOUGH_CONTROLS} such "
-            "controls to rule that out at 5%, and fewer or none were run."
+            "controls, all of them beaten, to rule that out at 5%."
         )
     yield "Each answer holds for these models, prompts and data sets. Another measure of bias, or of cost, could disagree."

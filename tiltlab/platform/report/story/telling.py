@@ -1,5 +1,6 @@
 """A run's whole story, and its short form for a terminal."""
 
+import re
 import textwrap
 from dataclasses import dataclass
 
@@ -11,9 +12,15 @@ from tiltlab.platform.report.story import answers
 from tiltlab.platform.report.story.evidence import Evidence
 from tiltlab.platform.report.story.gaps import gaps_of
 from tiltlab.platform.report.story.setup import Named, limits, setup
-from tiltlab.platform.report.story.words import Answer, Claim, Topic
+from tiltlab.platform.report.story.words import Answer, Claim, Topic, capital
 
-LINES, WIDTH = 42, 110
+LINES, WIDTH = 46, 110
+WORDS = {
+    "cell": "Cell: One job on one model and data set, under one condition.",
+    "shown": "Shown: Too large to be put down to chance, at the 5% level. What is not shown may still exist.",
+    "artefact": "Artefact: A number that comes from a fault of the measurement, and says nothing of the question.",
+    "control": "Control: A change of the same size that is made at random. A real method should beat its controls.",
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,8 @@ class Story:
     answers: list[Answer]
     setup: dict[str, Named]
     limits: list[str]
+    terms: list[str]  # those that the verdicts use
+    doubts: list[Record]  # cells whose results are artefacts, each with its `warning`
 
     def on_one_screen(self) -> str:
         """Every verdict, and as many claims as fit. The questions take turns, and a claim never loses its caveats."""
@@ -68,6 +77,20 @@ def _wrapped(text: str, indent: str) -> list[str]:
     )
 
 
+def _terms(given: list[Answer], evidence: Evidence) -> list[str]:
+    said = " ".join(answer.verdict for answer in given).casefold()
+
+    def is_said(words: str) -> bool:
+        return bool(re.search(rf"(?<!\w){re.escape(words.casefold())}s?(?!\w)", said))
+
+    used = (
+        f"{capital(info.title)} ({job}.{metric}): {info.sentence}"
+        for (job, metric), info in evidence.infos.items()
+        if info.definition and (is_said(info.title) or is_said(f"{job}.{metric}"))
+    )
+    return [*used, *(meaning for word, meaning in WORDS.items() if is_said(word))]
+
+
 def story_of(connection: Connection, run_id: str) -> Story:
     evidence = Evidence(connection, run_id)
     gaps = list(gaps_of(evidence))
@@ -79,4 +102,6 @@ def story_of(connection: Connection, run_id: str) -> Story:
         answers.goal(evidence),
         answers.others(evidence),
     )
-    return Story(evidence.run, list(filter(None, found)), setup(evidence), list(limits(evidence)))
+    given = list(filter(None, found))
+    terms = _terms(given, evidence)
+    return Story(evidence.run, given, setup(evidence), list(limits(evidence)), terms, evidence.artefacts())

@@ -25,8 +25,12 @@ class Topic(NamedTuple):
 
 class Answer(NamedTuple):
     question: str
-    verdict: str
+    sentences: list[str]
     topics: list[Topic]
+
+    @property
+    def verdict(self) -> str:
+        return " ".join(self.sentences)
 
 
 def capital(text: str) -> str:
