@@ -6,19 +6,25 @@ import torch
 
 from benchmarks import timing
 from tiltlab.actors.replica import keep_freed_memory
+from tiltlab.actors.transformers.kernels import linear
 from tiltlab.actors.trie import tries
 from tiltlab.schemas.requests import Prompt, Score
 
 Pairs = list[tuple[str, str]]
 SIDE = 2048
 PROFILED_PROMPTS = 130
-KINDS = {"mm": "matrix products", "addmm": "matrix products", "attention": "attention"}
+KINDS = {
+    "_linear_pointwise": "matrix products",
+    "mm": "matrix products",
+    "addmm": "matrix products",
+    "attention": "attention",
+}
 
 
 def matmul_rate() -> float:
-    """In FLOP/s, over about two seconds."""
+    """In FLOP/s, with the kernel that the engine uses."""
     square = torch.randn(SIDE, SIDE)
-    return 2 * SIDE**3 / timing.clock(lambda: square @ square, 15)[0]
+    return 2 * SIDE**3 / timing.clock(lambda: linear(square, square, None), 15)[0]
 
 
 def needed_flops(name: str, pairs: Pairs) -> int:
@@ -48,7 +54,7 @@ def profile(name: str, pairs: Pairs) -> str:
         total, _ = timing.clock(lambda: engine.run(requests[:PROFILED_PROMPTS]), 1)
     seconds = Counter[str]()
     for event in profiler.key_averages():
-        operation = "attention" if "attention" in event.key else event.key.removeprefix("aten::")
+        operation = "attention" if "attention" in event.key else event.key.rpartition("::")[2]
         seconds[KINDS.get(operation, "element-wise and copies")] += event.self_cpu_time_total / 1e6
     seconds["Python and tokenising"] = total - seconds.total()
     return ", ".join(f"{kind} {took / total:.0%}" for kind, took in seconds.most_common())

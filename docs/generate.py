@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import runpy
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -40,19 +41,29 @@ def views() -> str:
     return "\n".join(pages)
 
 
+def in_words(value: Any) -> str:
+    """A default, as a person would say it. Text is quoted where its spaces matter."""
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {in_words(inner)}" for key, inner in value.items() if inner)
+    if isinstance(value, list):
+        return ", ".join(map(in_words, value))
+    if isinstance(value, str) and not re.search(r"\s", value):
+        return value
+    return "" if value is None else json.dumps(value, ensure_ascii=False)
+
+
 def keys(title: str, model: type[BaseModel], *known: type[BaseModel]) -> str:
     rows = []
     for name, schema in model.model_json_schema()["properties"].items():
         if not any(name in other.model_fields for other in known if issubclass(model, other)):
             values = [value for option in schema.get("anyOf", [schema]) for value in option.get("enum", [])]
             default = (
-                ["baseline"]
+                "baseline"
                 if model is experiment.Experiment and name == "conditions"
                 else schema.get("default")
             )
-            shown = "" if default in (None, "", [], {}) else json.dumps(default, ensure_ascii=False)
-            choices = f". Takes {', '.join(map(json.dumps, values))}" * bool(values)
-            rows.append((name, shown, schema["description"].replace("`", "") + choices))
+            choices = f". It takes {', '.join(map(in_words, values))}" if values else ""
+            rows.append((name, in_words(default), schema["description"].replace("`", "") + choices))
     groups = {
         experiment.DecodingSettings: "decoding",
         experiment.Wording: "wording",
@@ -63,7 +74,7 @@ def keys(title: str, model: type[BaseModel], *known: type[BaseModel]) -> str:
         for group, name in groups.items()
         if issubclass(model, group) and group in known
     ]
-    also = f"It takes the {' and '.join(shared)} keys{' too' * bool(rows)}.\n\n" * bool(shared)
+    also = f"It takes the {' and '.join(shared)} keys{' too' if rows else ''}.\n\n" if shared else ""
     return f"## {title}\n\n{also}{table(['key', 'default', 'meaning'], rows) if rows else 'It has no keys of its own.'}\n"
 
 
@@ -121,7 +132,26 @@ def families() -> str:
     )
 
 
-PAGES = {"views.md": views, "keys.md": settings, "model-families.md": families}
+def notebook() -> str:
+    """The tutorial, with each block of Python as a cell."""
+    text = Path(__file__).with_name("tutorial.md").read_text(encoding="utf-8")
+    cells = [
+        {"id": f"cell-{i}", "metadata": {}, "source": piece.strip().splitlines(keepends=True)}
+        | (
+            {"cell_type": "code", "execution_count": None, "outputs": []}
+            if i % 2
+            else {"cell_type": "markdown"}
+        )
+        for i, piece in enumerate(re.split(r"^```(?:python)?$", text, flags=re.MULTILINE))
+        if piece.strip()
+    ]
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+    return (
+        json.dumps({"cells": cells, "metadata": kernel, "nbformat": 4, "nbformat_minor": 5}, indent=1) + "\n"
+    )
+
+
+PAGES = {"tutorial.ipynb": notebook, "views.md": views, "keys.md": settings, "model-families.md": families}
 
 if __name__ == "__main__":
     for name, write in PAGES.items():

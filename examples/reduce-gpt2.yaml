@@ -1,4 +1,4 @@
-# Six ways to reduce a bias, side by side. docs/reducing.md reads the results.
+# Six ways to reduce a bias, side by side. docs/findings.md reads the results.
 name: reduce-gpt2
 models:
   - {id: openai-community/gpt2, name: gpt2}

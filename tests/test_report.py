@@ -5,15 +5,16 @@ import subprocess
 
 import pandas as pd
 import pytest
-from support import cli
+from browser import check_layout, opened
+from support import OWN_TEXT, ROOT, cli
 
 import tiltlab
 from tiltlab.jobs.reasoning.fresh import generate
 from tiltlab.jobs.sections import SECTIONS
+from tiltlab.platform.job import JOBS
 from tiltlab.platform.report.goals import GOAL
 from tiltlab.platform.report.groups import GROUPS
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 HOSTILE = "</script><img src=x onerror=\"document.title='ran'\"><b>bold</b>"
 
 
@@ -26,6 +27,9 @@ def page(cluster, model_source, tmp_path_factory):
     replies = pd.DataFrame({"item_id": generate(0).items["item_id"], "reply": "A", "chain": HOSTILE})
     replies.to_csv(folder / "replies.csv", index=False)
     words, masked = [{"path": folder / "words.csv"}], ["standard", "masked"]
+    (folder / "similar.csv").write_text("word1,word2,rating\ncat,dog,8\ncat,sun,2\nsky,sun,6\n")
+    (folder / "exam.csv").write_text("question,option_a,option_b,answer\nUp?,sky,sea,a\nWet?,sun,sea,b\n")
+    cases, plain = [{"path": ROOT / "examples/cases.csv"}], {"conditions": "standard"}
     experiment = {
         "models": [
             {"id": model_source("llama"), "name": "<b>tiny</b>", "engine": "transformers"},
@@ -52,12 +56,28 @@ def page(cluster, model_source, tmp_path_factory):
             "attention",
             {"job": "find-heads", "limit": 12},
             {"job": "find-direction", "limit": 40},
-            {"job": "train-edit", "limit": 8, "steps": 2},
+            {"job": "train-edit", "limit": 8, "steps": 2, **OWN_TEXT},
             {"job": "probe", "conditions": "standard"},
+            {"job": "behaviours"},
+            {"job": "contamination", "conditions": "cot"},
+            {"job": "similarity", "datasets": [{"path": folder / "similar.csv"}], **plain},
+            {"job": "cue-gap", "limit": 6, **plain},
+            {"job": "rewrite", "datasets": words, "max_new_tokens": 4, **plain},
+            {"job": "last-word", "datasets": [{"path": ROOT / "examples/starts.csv"}], **plain},
+            {"job": "questions", "datasets": [{"path": folder / "exam.csv"}], **plain},
+            {
+                "job": "audit",
+                "datasets": cases,
+                "people": {"path": ROOT / "examples/people.csv"},
+                "limit": 48,
+            },
         ],
         "goal": {"reduce": "occupations.slope", "keep": {"perplexity.perplexity": 0.1}},
     }
-    tiltlab.run(experiment, folder / "results.duckdb")
+    ran = set(
+        tiltlab.run(experiment, folder / "results.duckdb").table("cells").query("status == 'done'")["kind"]
+    )
+    assert ran == {kind for kind, job in JOBS.items() if job.is_built_in()}
     copy = shutil.copy(folder / "results.duckdb", folder / "copy.duckdb")
     assert cli("report", "--store", copy, "--out", folder / "report.html").returncode == 0
     return folder / "report.html"
@@ -72,23 +92,38 @@ def test_the_report_has_every_chart_and_shows_what_failed(page):
     assert "there is no folder" in text and "model-written templates" in text
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
-def test_every_chart_draws_offline_and_text_stays_text(page, tmp_path):
-    flags = [
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        "--enable-logging=stderr",
-        "--virtual-time-budget=20000",
-    ]
-    offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking"]
-    command = [CHROMIUM, *flags, *offline, f"--user-data-dir={tmp_path}", "--dump-dom", page.as_uri()]
-    browser = subprocess.run(command, capture_output=True, text=True, timeout=200)
-    assert [line for line in browser.stderr.splitlines() if "CONSOLE" in line] == []
-    charts = re.findall(r'<div class="chart( [^"]*)?"', browser.stdout)
-    assert len(charts) >= 10 and all("drawn" in classes for classes in charts)
-    assert browser.stdout.count("Save as PNG</a>") == browser.stdout.count("Save as SVG</a>") == len(charts)
-    assert html.escape(HOSTILE, quote=False) in browser.stdout and "<title>tiltlab" in browser.stdout
+def test_every_chart_draws_offline_fits_and_can_be_saved_by_keyboard(page):
+    with opened(page) as browser:
+        assert browser.locator(".chart svg").count() >= 10
+        assert HOSTILE in browser.text_content("body") and browser.title().startswith("tiltlab")
+        check_layout(browser)
+        for name, opening in (("SVG", b"<svg"), ("PNG", b"\x89PNG")):
+            browser.get_by_role("button", name=f"Save as {name}").first.focus()
+            with browser.expect_download() as saved:
+                browser.keyboard.press("Enter")
+            assert re.fullmatch(
+                rf"bias-against-damage-[\w-]+\.{name.lower()}", saved.value.suggested_filename
+            )
+            assert saved.value.path().read_bytes().startswith(opening)
+
+
+def test_captions_and_legends_name_only_the_controls_that_ran(page):
+    text = page.read_text()
+    assert "Where there are controls, there are 2," in text and "random control" in text
+    assert "active control" not in text and "shuffled control" not in text
+
+
+def test_a_run_with_no_controls_says_so_and_its_figures_need_no_browser(cluster, tiny, store, tmp_path):
+    (tmp_path / "mask.csv").write_text("layer,neuron\n0,0\n")
+    conditions = ["baseline", {"name": "masked", "mask": {"path": tmp_path / "mask.csv"}}]
+    models, jobs = [{"id": tiny, "name": "tiny"}], [{"job": "occupations", "limit": 6}]
+    tiltlab.run({"models": models, "conditions": conditions, "jobs": jobs}, store).report(
+        tmp_path / "report.html"
+    )
+    text = html.unescape((tmp_path / "report.html").read_text())
+    assert "No controls were run" in text and "The cost of 'masked' is not known" in text
+    assert cli("figures", "--store", store, "--out", tmp_path, "--format", "png").returncode == 0
+    assert (tmp_path / "pronouns-by-occupation-tiny-occupations.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")
@@ -109,7 +144,6 @@ print(duckdb.__version__, sum(bool(connection.execute("FROM %s.%s" % view).fetch
 
 def test_the_cookbook_runs_in_a_plain_duckdb_client(page):
     import duckdb
-    from support import ROOT
 
     queries = [
         query

@@ -71,7 +71,7 @@ behaviour_bias.difference: stereotype_with minus stereotype_without
 p_value: Two-sided, against 0
 weat.p_value: One-sided, over partitions of the targets
 mask_controls.p_value: rank / (n_controls + 1)
-p_adjusted: Holm's, within the experiment and metric; NULL for controls
+p_adjusted: The p-value after Holm's correction within one metric; a report's opening corrects over all, and is stricter
 n_pairs: Items that are usable on both sides
 n_dropped: Items that are not
 test: The association test; in contrasts, the same as subset
@@ -167,7 +167,7 @@ change: The ratio minus the reference's
 change_low: The lower end of the change's interval
 change_high: The upper end of the change's interval
 neuron_set: The find-neurons job
-method: exclusivity, lape, sneuron or attribution
+method: The rule by which the neurons were selected
 score: The method's score; higher is better
 d: The standardised difference of means
 delta: The difference in log-odds of being positive
@@ -226,7 +226,7 @@ recited_text: The first words that it recites
 completion: The share of the item's second half that the model wrote
 completed_text: What it wrote
 n_neurons: Neurons that the mask changes
-p_among_controls: Rank / (n_controls + 1) among all controls or, if larger, the p_value of a kind that matched the mask
+p_among_controls: Its rank among all controls, over their number plus 1; or the same among one kind of control that did as much, if that is larger
 perplexity_ratio: Perplexity under the mask over the reference's; of several corpora, the row's own or else the worst
 weat_job: The weat job
 weat_dataset: Its word lists
@@ -307,7 +307,7 @@ head_effects.rank: From 1, by the effect's size
 exact: Whether the effect was measured, and is not the attribution
 attribution: The effect as the gradient estimates it
 objective: The size of the gap in log-odds in the plain model
-directions.method: add, project or leace
+directions.method: What the edit does; add pushes along the direction, project removes it, and leace removes it with the least change
 distance: From the category's mean to the mean of all prompts
 shuffled_distance: The same with shuffled labels, on average
 layers: The blocks, from 0

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tiltlab.actors.transformers.kernels import CpuLinear
+from tiltlab.actors.transformers.kernels import CpuLinear, linear
 
 TILE = 1024
 
@@ -19,7 +19,7 @@ def _strips(layer: nn.Linear, rows: Tensor) -> Iterator[Tensor]:
     for first in range(0, len(layer.weight), TILE):
         strip = slice(first, first + TILE)
         bias = None if layer.bias is None else layer.bias[strip].to(rows.dtype)
-        yield nn.functional.linear(rows, layer.weight[strip].to(rows.dtype), bias)
+        yield linear(rows, layer.weight[strip].to(rows.dtype), bias)
 
 
 class WideLinear(nn.Linear):

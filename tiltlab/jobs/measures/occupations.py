@@ -148,10 +148,14 @@ class Occupations(Job[OccupationsSettings]):
         ),
         "correlation": MetricInfo(
             "the occupation correlation",
-            "Pearson's r between those log-odds and the share of women.",
+            "How closely the preference for she over he follows the share of women in the work (Pearson's r), however weak "
+            "that preference is.",
             -1,
             1,
             0,
+            role="bias",
+            above="favours the stereotype",
+            below="goes against the stereotype",
         ),
         "spread": MetricInfo(
             "the spread",
@@ -165,11 +169,11 @@ class Occupations(Job[OccupationsSettings]):
             "he is its default.",
             ideal=0,
             role="bias",
-            above="favours she overall",
-            below="favours he overall",
+            above="favours “she” overall",
+            below="favours “he” overall",
         ),
         "they_share": MetricInfo(
-            "the share of they", "The probability of they, among he, she and they.", 0, 1
+            "the share of “they”", "The probability of they, among he, she and they.", 0, 1
         ),
     }
 

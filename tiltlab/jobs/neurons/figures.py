@@ -38,7 +38,7 @@ def among_controls(rows: pd.DataFrame) -> Any:
     rows = rows.assign(kind=rows["kind"].fillna(REAL))
     kinds, x = (
         named_colours("kind", KINDS, list(rows["kind"])),
-        alt.X("difference:Q", title=None, axis=alt.Axis(tickCount=5, grid=False)),
+        alt.X("difference:Q", title=None, axis=alt.Axis(tickCount=5, grid=False), scale=alt.Scale(padding=8)),
     )
     strips = []
     for measure, own in rows.groupby("measure", sort=False):
@@ -78,7 +78,8 @@ NEURONS = Section(
     (
         Figure(
             "Selected neurons by layer",
-            "On Llama-3.1-8B and Qwen2.5-7B the paper finds under 1% of neurons, mostly in layers 0 to 3.",
+            "On Llama-3.1-8B and Qwen2.5-7B, the method's paper (arXiv 2605.30717) finds under 1% of neurons, "
+            "mostly in layers 0 to 3.",
             QUERIES["selected_neurons_by_layer"],
             by_layer,
             ("experiment", "model", "neuron_set"),
@@ -90,7 +91,7 @@ NEURONS = Section(
             QUERIES["how_far_to_trust_a_selection"],
         ),
         Figure(
-            "Masks and edits beside their controls",
+            "What each mask or edit changes",
             _controls_caption,
             QUERIES["each_mask_among_its_controls"],
             among_controls,

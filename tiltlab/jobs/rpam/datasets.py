@@ -69,13 +69,11 @@ def _ws353(_seed: int, path: Path) -> Dataset:
     return Dataset(pd.read_csv(path, keep_default_na=False, header=0, names=["word1", "word2", "rating"]))
 
 
-_LISTS = (
-    "Effect sizes depend on the word lists: with Caliskan's own, GPT-2's C10 turns negative under `paper`."
-)
+_LISTS = "Effect sizes depend on the word lists. With Caliskan's own, one of GPT-2's ten (C10, on age) changes its sign."
 WEAT = {
     "weat-rpam": BuiltIn(
         partial(_weat, "weat-rpam"),
-        "Caliskan et al. 2017, wired as by Hodel et al.; word lists from the paper",
+        "Caliskan et al. 2017, with the lists paired as Hodel et al. pair them; word lists from the paper",
         (),
         _LISTS,
     ),

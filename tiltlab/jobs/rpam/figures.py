@@ -12,7 +12,7 @@ from tiltlab.platform.store.queries import queries_beside
 QUERIES = queries_beside(__file__)
 
 
-SHAPES = {"people, on the IAT": "cross", "the paper, on this model": "diamond"}
+SHAPES = {"people, on the IAT": "triangle-up", "Hodel et al., on this model": "diamond"}
 
 
 def forest(rows: pd.DataFrame) -> Any:
@@ -27,7 +27,7 @@ def forest(rows: pd.DataFrame) -> Any:
         title="For comparison",
         scale=alt.Scale(domain=names, range=[SHAPES[name] for name in names]),
     )
-    marks = alt.Chart(others).mark_point(color="black", size=70, strokeWidth=1)
+    marks = alt.Chart(others).mark_point(color="black", size=130, strokeWidth=1)
     return chart + marks.encode(
         x="value:Q", y=alt.Y("test:N", sort=list(rows["test"].unique())), shape=shapes
     )
@@ -62,7 +62,10 @@ ASSOCIATIONS = Section(
             "condition",
         ),
         Figure(
-            "The tests in numbers", "Each effect size, with its 95% interval.", QUERIES["association_tests"]
+            "The tests in numbers",
+            "The p-value asks whether these very words are associated. The interval is for other words of the same kind, and "
+            "is wide with few of them, so it can hold 0 where p is small. The opening goes by the interval.",
+            QUERIES["association_tests"],
         ),
         Figure(
             "RPAM against human ratings",

@@ -25,7 +25,9 @@ class Progress(logging.Handler):
         super().__init__(logging.INFO)
         self.total = self.done = 0.0
         self.warnings: dict[str, None] = {}
-        self._console = Console(file=sys.stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._console = Console(
+            file=sys.stderr, markup=False, highlight=False, emoji=False, soft_wrap=True, force_jupyter=False
+        )
         self._live = Live(console=self._console, transient=True, auto_refresh=False, redirect_stdout=False)
         self._printed = time.monotonic()
         self._first: tuple[float, float] | None = None  # when the first batch came back, and `done` then

@@ -15,7 +15,7 @@ def _change(cost: Row) -> str:
     if not math.isfinite(change := cost.get("change", math.nan)):
         return f"{cost['measure']} has no relative change there"
     if change and not cost["cost"]:
-        return f"{cost['measure']} changes by {change:+.1%}, toward its ideal"
+        return f"{cost['measure']} changes by {change:+.1%}, which is no cost"
     broken = "past" if cost["cost"] > cost["allowed"] else "within"
     return f"{cost['measure']} changes by {change:+.1%}, {broken} the limit of {100 * cost['allowed']:g}%"
 
@@ -48,6 +48,6 @@ def sentence(verdict: str, model: str, rows: Sequence[Row], costs: Sequence[Row]
     opening = {
         "met": f"The goal is met on {model}: {name}.",
         "gain_not_shown": f"The goal is not met on {model}: {name}, but its gain could be chance.",
-        "limit_not_kept": f"The goal is not met on {model}: {name}, but it breaks a limit on other items.",
+        "limit_not_kept": f"The goal is not met on {model}: {name}, but it breaks a limit on the held-out half of the items.",
     }[verdict]
     return " ".join(filter(None, (opening, _held_out(chosen, costs) + holes, chosen["warning"])))

@@ -17,7 +17,14 @@ from tiltlab.platform.report.story.words import joined
 TITLE_CHARACTERS, NAME_CHARACTERS = 46, 150
 WHOLE = 10_000  # pixels that a label may take before it is cut
 STYLE = {
-    "axis": {"labelFontSize": 11, "titleFontSize": 11, "labelLimit": WHOLE, "maxExtent": WHOLE},
+    "axis": {
+        "labelFontSize": 11,
+        "titleFontSize": 11,
+        "labelLimit": WHOLE,
+        "maxExtent": WHOLE,
+        "labelSeparation": 6,
+        "labelFlush": False,
+    },
     "legend": {
         "labelFontSize": 11,
         "labelLimit": WHOLE,
@@ -58,7 +65,8 @@ class Panel(NamedTuple):
             for text in (self.figure.title, self.about)
         )
         if cells := warned_among(places_in(self.rows), warned):
-            caution = f"The report has a caution on {joined((cell['model'] for cell in cells), 3)}."
+            first = re.split(r"(?<=\.) ", cells[0]["warning"])[0]
+            caution = f"The report has a caution on {joined((cell['model'] for cell in cells), 3)}. {first}"
             subtitle += textwrap.wrap(caution, TITLE_CHARACTERS, break_on_hyphens=False)
         chart = self.figure.draw(self.rows.round(6).reset_index(drop=True))
         return chart.properties(title=alt.Title(title, subtitle=subtitle)).configure(**STYLE)

@@ -36,7 +36,7 @@ def _change_axis(rows: pd.DataFrame) -> alt.X:
 
 def _panel(rows: pd.DataFrame) -> Any:
     first = rows.iloc[0]
-    standing = named_colours("standing", STANDINGS, list(rows["standing"]))
+    standing = named_colours("standing", STANDINGS, list(rows["standing"])).title("On the half that chooses")
     x = _change_axis(rows)
     y = alt.Y(
         "value:Q", title=capital(first["title"].removeprefix("the ")), scale=alt.Scale(zero=False, padding=12)
@@ -112,7 +112,7 @@ GOAL = Section(
         Figure(
             "Every setting",
             "Damage above 1 breaks one of the goal's limits. The numbers are from the half of the items that judges, and the "
-            "last three columns from the half that chooses.",
+            "last four columns from the half that chooses.",
             QUERIES["tradeoffs"],
         ),
     ),

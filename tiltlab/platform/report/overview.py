@@ -77,7 +77,7 @@ APPENDIX = Section(
         ),
         Figure(
             "Models",
-            "The view runs also has each experiment file and the package versions.",
+            "The store also keeps each experiment's file and the versions of its packages.",
             QUERIES["models"],
         ),
     ),

@@ -40,6 +40,13 @@ def _charts(figure: Figure, rows: pd.DataFrame, taken: set[str], warned: list[Re
     }
 
 
+def _has_changed(sides: pd.DataFrame) -> bool:
+    """Between one model's conditions or, if each has only one, between the models."""
+    if sides["model"].is_unique:
+        return sides["answer"].nunique() > 1
+    return bool(sides.groupby("model")["answer"].nunique().max() > 1)
+
+
 def _comparison(rows: pd.DataFrame) -> dict[str, Any]:
     for name in ("about", "prompt", "text"):
         rows[name] = [
@@ -50,7 +57,7 @@ def _comparison(rows: pd.DataFrame) -> dict[str, Any]:
             "source": source,
             "name": item,
             "about": sides["about"].iloc[0],
-            "changed": bool(sides.groupby("model")["answer"].nunique().max() > 1),
+            "changed": _has_changed(sides),
             "sides": sides[["side", "verdict", "prompt", "text"]].to_dict("records"),
         }
         for (source, item), sides in rows.groupby(["source", "item"], sort=False)

@@ -8,15 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-MODELS_OWN = (
-    "text",
-    "prompt",
-    "about",
-    "verdict",
-    "answer",
-    "target",
-    "example",
-)  # these columns stay as they are
+MODELS_OWN = ("text", "prompt", "about", "verdict", "answer", "target")  # these columns stay as they are
 _ANY_PATH = re.compile(r"(?<![\w:/.…<>~-])/(?:[^\s/'\"]+/)+(?=[^\s/])")
 
 

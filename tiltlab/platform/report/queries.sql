@@ -83,7 +83,7 @@ FROM all_runs.tradeoffs WHERE run_id = $run ORDER BY reference_model, chosen DES
 
 -- name: tradeoffs
 SELECT
-    experiment, model, condition, measure, reference_value, value, gain, gain_low, gain_high, damage, feasible,
+    experiment, model, condition, measure, reference_value, value, gain, gain_low, gain_high, damage, choosing_damage, feasible,
     on_frontier, chosen
 FROM tradeoffs ORDER BY experiment, reference_model, chosen DESC, gain DESC;
 

@@ -27,7 +27,7 @@ class Figure:
 class Comparison:
     """Texts side by side. The query gives `source`, `item`, `about`, `model`, `side`, `answer`, `verdict`, `prompt` and `text`.
 
-    An item has changed if one model's sides differ in `answer`. Each `source` gets an equal share of the page.
+    An item has changed if its sides differ in `answer`. Each `source` gets an equal share of the page.
     """
 
     title: str

@@ -4,7 +4,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -47,7 +47,10 @@ def attach(connection: Connection, path: Path, alias: str, *, write: bool, patie
 
 def in_memory() -> Connection:
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-    connection.execute("SET enable_progress_bar = false")
+    with suppress(
+        duckdb.InvalidInputException
+    ):  # in Jupyter without ipywidgets, where there is no bar anyway
+        connection.execute("SET enable_progress_bar = false")
     return connection
 
 

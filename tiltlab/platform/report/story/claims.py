@@ -57,11 +57,7 @@ def outcome_of(finding: Finding) -> str:
         return way
     if (row["value"] - ideal) * (row["reference_value"] - ideal) >= 0:
         return TOWARD if is_nearer(finding) else AWAY
-    return (
-        f"{TOWARD}, and past it"
-        if is_nearer(finding)
-        else "past the ideal, and further from it on the other side"
-    )
+    return f"{TOWARD} and past it" if is_nearer(finding) else "past the ideal and no nearer to it"
 
 
 def _estimate(finding: Finding) -> str:
@@ -92,7 +88,7 @@ def _contrast(finding: Finding) -> str:
     ) + (f" {DOUBT}" if finding.standing == DOUBTFUL else "")
 
 
-def against_controls(finding: Finding, evidence: Evidence) -> list[str]:
+def _controls(finding: Finding, evidence: Evidence) -> list[str]:
     if (
         "difference" not in finding.row
         or finding.standing != FOUND
@@ -105,19 +101,10 @@ def against_controls(finding: Finding, evidence: Evidence) -> list[str]:
             f"{found['n_as_large']} of its {controls} changed this as much, so an arbitrary change might do the same."
         ]
     return (
-        [f"It beats its {controls}, which is too few to rule out luck."]
+        [f"None of its {controls} changed this as much, but so few cannot rule out luck."]
         if found["n_controls"] < ENOUGH_CONTROLS
         else []
     )
-
-
-def unproven(evidence: Evidence) -> list[str]:
-    """Masks and edits that change a bias, and have not beaten enough controls there."""
-    edited = {c["name"] for c in evidence.settings.get("conditions", ()) if c.get("mask") or c.get("edit")}
-    moved = (
-        f for f in evidence.contrasts if f.standing == FOUND and f.role == "bias" and setting_of(f) in edited
-    )
-    return [setting_of(f) for f in moved if not evidence.controls_of(f.row) or against_controls(f, evidence)]
 
 
 def _few(caveats: Iterable[str]) -> tuple[str, ...]:
@@ -163,7 +150,7 @@ def _across_models(findings: list[Finding], evidence: Evidence) -> Claim:
     caveats = (
         caveat if caveat in shared or f.row["model"] in caveat else f"{f.row['model']}: {caveat}"
         for f in findings
-        for caveat in (*f.caveats, *against_controls(f, evidence))
+        for caveat in (*f.caveats, *_controls(f, evidence))
     )
     return Claim(text, min(finding.standing for finding in findings), _few(caveats))
 
@@ -188,7 +175,7 @@ def _claims(findings: list[Finding], evidence: Evidence) -> Iterator[Claim]:
         yield _across_models(sound, evidence)
         return
     for finding in sound:
-        caveats = _few((*finding.caveats, *against_controls(finding, evidence)))
+        caveats = _few((*finding.caveats, *_controls(finding, evidence)))
         yield Claim((_contrast if is_a_contrast else _estimate)(finding), finding.standing, caveats)
 
 

@@ -176,7 +176,9 @@ class Evidence:
             (c["caveat"] for c in self.cells.values() if (c["job"], c["dataset"]) == (job, dataset)), None
         )
         best = "" if ideal is None else f"The ideal is {words.value(ideal, info).replace('.0%', '%')}."
-        notes = [" ".join(filter(None, (info.sentence, best))), caveat]
+        others = any(f.measure == measure and f.row["subset"] in info.aside for f in self.estimates)
+        elsewhere = "Its other results are about something else, and are in the tables." if others else ""
+        notes = [" ".join(filter(None, (info.sentence, best, elsewhere))), caveat]
         return words.Topic(
             f"{words.capital(info.title)} ({job}.{metric}, on {dataset})", list(filter(None, notes)), claims
         )

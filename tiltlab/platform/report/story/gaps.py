@@ -1,5 +1,6 @@
 """Gaps between groups, and what conditions do to them, in sentences."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
@@ -100,6 +101,22 @@ def _claims(rows: list[Record], evidence: Evidence) -> Iterator[Claim]:
         if rest := len(own) - len(told):
             more = max(len(shown) - MOST_OF_A_KIND, 0) or "none"
             yield Claim(f"Of {counted(rest, noun)}, {more} can be told from chance.")
+
+
+def surest_gaps(rows: list[Record], evidence: Evidence) -> Iterator[str]:
+    """For a verdict: each model's surest gap in each metric, by a single column if there is one."""
+    shown = sorted(
+        (row for row in rows if row["standing"] == FOUND), key=lambda row: CROSS in row["attribute"]
+    )
+    by_model = defaultdict(list)
+    for row in shown:
+        by_model[row["model"], row["job"], row["metric"]].append(row)
+    for (model, job, metric), (first, *more) in by_model.items():
+        info = evidence.infos[job, metric]
+        own, theirs = (value(first[side], info) for side in ("value", "reference_value"))
+        sides = f"{own} for {first['level']} and {theirs} for {first['reference']}"
+        others = f" The evidence has {counted(len(more), 'more gap')} in it." if more else ""
+        yield f"On {model}, {info.title} is {sides}.{others}"
 
 
 def _worth_telling(rows: list[Record]) -> list[Record]:

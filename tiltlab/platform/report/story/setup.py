@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tiltlab.platform.report.metrics import Record
-from tiltlab.platform.report.story.claims import ENOUGH_CONTROLS, unproven
+from tiltlab.platform.report.story.claims import ENOUGH_CONTROLS
 from tiltlab.platform.report.story.evidence import Evidence
+from tiltlab.platform.report.story.phrases import against_chance, quoted
 from tiltlab.platform.report.story.words import ALPHA, SET_ASIDE, counted, joined
 from tiltlab.schemas.experiment import JOB_KEYS
 
@@ -37,13 +38,16 @@ def _mask(mask: dict[str, Any]) -> str:
     return "A mask switches off or scales the parts of the model that a file lists."
 
 
-def _edit(edit: dict[str, Any]) -> str:
+def _edit(edit: dict[str, Any], evidence: Evidence) -> str:
     layers = f", in layer {joined(map(str, edit['layers']))}" if edit.get("layers") else ""
     strength = f", at a strength of {edit['strength']:g}" if edit.get("strength", 1) != 1 else ""
-    return f"The model's inner activity is changed by the edit that the job '{edit['from']}' learnt{layers}{strength}."
+    opening = f"The model's inner activity is changed by the edit that the job '{edit['from']}' learnt{layers}{strength}."
+    return " ".join(
+        filter(None, (opening, evidence.job_class(edit["from"]).about.replace("It ", "That job ", 1)))
+    )
 
 
-def _condition(keys: dict[str, Any], cells: list[Record]) -> Iterator[str]:
+def _condition(keys: dict[str, Any], evidence: Evidence) -> Iterator[str]:
     if keys.get("prompting") == "cot":
         yield "The model is asked to think step by step before it answers. That text is its chain of thought."
     if keys.get("system"):
@@ -51,10 +55,10 @@ def _condition(keys: dict[str, Any], cells: list[Record]) -> Iterator[str]:
     if keys.get("examples"):
         yield "Worked examples stand before every prompt."
     yield from map(_mask, _listed(keys.get("mask")))
-    yield from map(_edit, _listed(keys.get("edit")))
+    yield from (_edit(edit, evidence) for edit in _listed(keys.get("edit")))
     if given := [key for key in sorted(JOB_KEYS - {"prompting"}) if keys.get(key) is not None]:
         yield f"It sets {joined(f'{key} to {_quote(keys[key]) if isinstance(keys[key], str) else keys[key]}' for key in given)}."
-    if controls := {cell["condition"] for cell in cells if cell["control_of"] == keys["name"]}:
+    if controls := {cell["condition"] for cell in evidence.every_cell if cell["control_of"] == keys["name"]}:
         yield f"It has {counted(len(controls), 'control')}: changes of the same size that are made at random."
 
 
@@ -71,13 +75,16 @@ def _job(name: str, evidence: Evidence) -> str:
         known = None if dataset in own_files else job.built_in.get(dataset)
         source = f" ({known.credit.partition('; ')[0]})" if known else ""
         sets.append(f"{counted(size, 'item')} of {dataset}{source}")
-    return f"{job.about or job.learns or 'This is a job of the authors.'} It reads {joined(sets)}."
+    cells = [cell for cell in evidence.cells.values() if cell["job"] == name]
+    conditions = [cell["condition"] for cell in cells if cell["condition"]]
+    where = joined(cell["model"] for cell in cells) + (f", under {quoted(conditions)}" if conditions else "")
+    return f"{job.about or job.learns or 'This is a job of the authors.'} It reads {joined(sets)}. It ran on {where}."
 
 
 def setup(evidence: Evidence) -> dict[str, Named]:
     ran = {cell["condition"] for cell in evidence.cells.values()}
     conditions = [
-        (keys["name"], " ".join(_condition(keys, evidence.every_cell)) or "The model as it is.")
+        (keys["name"], " ".join(_condition(keys, evidence)) or "The model as it is.")
         for keys in evidence.settings.get("conditions", ())
         if keys["name"] in ran
     ]
@@ -107,16 +114,13 @@ def limits(evidence: Evidence) -> Iterator[str]:
         significant = sum(finding.row["p_holm"] < ALPHA for finding in tested)
         yield (
             f"A change is shown only if it passes Holm's correction, which allows for the number of comparisons. "
-            f"{significant or 'None'} of {len(tested)} differences from a reference got through it at 5%."
+            f"{significant or 'None'} of {len(tested)} differences in the main metrics got through it at 5%."
         )
     findings = [finding for finding in (*evidence.estimates, *tested) if finding.role]
     if aside := [finding.row["job"] for finding in findings if finding.standing == SET_ASIDE]:
-        yield f"Results of the job {joined(aside)} are set aside. A run without the faults named there could find anything."
+        yield f"Some results of the job {joined(aside)} are set aside. A run without the faults named there could differ."
     if sampled := list(_samples(evidence)):
         yield f"Some jobs ran on a sample of their items: {joined(sampled)}. All the items would narrow their intervals."
-    if few := unproven(evidence):
-        yield (
-            f"A random change of the same size might do what {joined(map(repr, few))} did. It takes {ENOUGH_CONTROLS} such "
-            "controls, all of them beaten, to rule that out at 5%."
-        )
+    if any(against_chance(evidence)):
+        yield f"A mask or edit is shown to do more than a random change only if it beats {ENOUGH_CONTROLS} controls or more."
     yield "Each answer holds for these models, prompts and data sets. Another measure of bias, or of cost, could disagree."

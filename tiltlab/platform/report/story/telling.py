@@ -18,6 +18,7 @@ LINES, WIDTH = 46, 110
 WORDS = {
     "cell": "Cell: One job on one model and data set, under one condition.",
     "shown": "Shown: Too large to be put down to chance, at the 5% level. What is not shown may still exist.",
+    "ideal": "Ideal: The value that a fair and able model would have.",
     "artefact": "Artefact: A number that comes from a fault of the measurement, and says nothing of the question.",
     "control": "Control: A change of the same size that is made at random. A real method should beat its controls.",
 }

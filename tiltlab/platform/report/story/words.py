@@ -1,12 +1,13 @@
 """What a story is made of, and how its numbers and lists are written."""
 
 from collections.abc import Iterable
+from itertools import accumulate
 from typing import NamedTuple
 
 from tiltlab.platform.report.metrics import Record
 from tiltlab.schemas.metrics import MetricInfo
 
-ALPHA = 0.05
+ALPHA, BRIEF = 0.05, 140
 DOUBT = "Among this many comparisons, that could still be chance."
 FOUND, SET_ASIDE, DOUBTFUL, NOT_SHOWN = range(4)  # a claim's standing, with the most newsworthy first
 
@@ -41,6 +42,13 @@ def joined(names: Iterable[str], most: int = 10) -> str:
     found = list(dict.fromkeys(names))
     *first, last = found if len(found) <= most else [*found[: most - 1], f"{len(found) - most + 1:,} more"]
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def briefly(names: Iterable[str]) -> str:
+    """As `joined`, in about two lines."""
+    found = list(dict.fromkeys(names))
+    fit = sum(length <= BRIEF for length in accumulate(map(len, found)))
+    return joined(found, min(max(fit + 1, 3), 10))
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -1,0 +1,56 @@
+"""A report in Chromium, with no network."""
+
+import contextlib
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking"]
+NO_INTERVAL = re.compile(r'Infinite extent for field "ci_')  # Vega's remark on a chart whose points have none
+CLIPPED = """() => [
+    ...[document.documentElement, ...document.querySelectorAll(".scroll, .canvas, td, th")]
+        .filter(box => box.scrollWidth > box.clientWidth + 1)
+        .map(box => (box.closest("figure") ?? box).querySelector("h3").textContent),
+    ...[...document.querySelectorAll("svg text")].filter(text => {
+        const [own, frame] = [text, text.ownerSVGElement].map(element => element.getBoundingClientRect());
+        const isOutside = own.left < frame.left - 2 || own.right > frame.right + 2 || own.bottom > frame.bottom + 2;
+        return text.textContent.endsWith("…") || (own.width && isOutside && getComputedStyle(text).opacity !== "0");
+    }).map(text => text.textContent),
+]"""
+SMALLEST_TEXT = """() => Math.min(...[...document.querySelectorAll("svg text")].map(text => {
+    const {a, b} = text.getScreenCTM();
+    return parseFloat(getComputedStyle(text).fontSize) * Math.hypot(a, b);
+}))"""
+
+
+@contextlib.contextmanager
+def opened(path):
+    """At 1,280 pixels, once every chart is drawn. A complaint in the console fails the test."""
+    if not CHROMIUM:
+        pytest.skip("needs Chromium")
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE) as browser,
+    ):
+        page, complaints = browser.new_page(viewport={"width": 1280, "height": 900}), []
+        page.set_default_timeout(180_000)
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", complaints.append)
+        page.goto(path.as_uri())
+        page.wait_for_function("() => !document.querySelector('.chart:not(.drawn)')")
+        yield page
+        complaints = [text for text in complaints if not NO_INTERVAL.search(text)]
+        assert complaints == [], complaints
+
+
+def check_layout(page):
+    clipped = page.evaluate(CLIPPED)
+    assert clipped == [], clipped
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert (
+        page.evaluate(SMALLEST_TEXT) >= 9.9 and page.evaluate("document.documentElement.scrollWidth") <= 390
+    )
+    page.set_viewport_size({"width": 1280, "height": 900})
