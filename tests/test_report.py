@@ -89,6 +89,7 @@ def test_the_report_has_every_chart_and_shows_what_failed(page):
         part for section in (*SECTIONS, GROUPS, GOAL) for part in section.parts if getattr(part, "draw", True)
     ):
         assert f"<h3>{figure.title}</h3>" in text
+    assert "With 'cot', a change in the gaps between groups would be an artefact." in text
     assert "there is no folder" in text and "model-written templates" in text
 
 

@@ -141,7 +141,8 @@ INSIDE = Section(
     (
         Figure(
             "Attention heads",
-            "Orange heads attend more to the stereotyped option. Dots mark heads that are significant after a "
+            "SAS is the stereotype attention score: orange heads attend more to the stereotyped option. "
+            "Dots mark heads that are significant after a "
             "false-discovery correction. Each chart has its own scale.",
             QUERIES["attention_heads"],
             heat_map,
@@ -166,7 +167,7 @@ INSIDE = Section(
         ),
         Figure(
             "Signs of contamination",
-            "Signs, not proof. The gaps are this data set minus the fresh one.",
+            "These are signs that a model was trained on the data, and no proof. The gaps are this data set minus the fresh one.",
             QUERIES["signs_of_contamination"],
         ),
     ),

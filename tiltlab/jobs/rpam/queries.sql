@@ -39,4 +39,4 @@ SELECT experiment, job, model, dataset, condition, concat_ws(': ', test, descrip
     published, human, p_value, n
 FROM no_controls.weat JOIN (SELECT run_id, job, model, dataset, condition, split_part(cell, '/', 2)::INT AS place FROM run_cells)
     USING (run_id, job, model, dataset, condition)
-ORDER BY experiment, place, length(weat.test), weat.test;
+WHERE effect_size NOT NULL ORDER BY experiment, place, length(weat.test), weat.test;

@@ -122,7 +122,8 @@ class CellRun:
         if self._left_out:
             self.units, self._held = None, []
         elif self.units is not None or not self.error:  # a failed cell may still have scores
-            self._warn(shortfall.warning(self._tallies.pop(start) for start in sorted(self._tallies)))
+            tallies = (self._tallies.pop(start) for start in sorted(self._tallies))
+            self._warn(shortfall.warning(tallies, has_failed=bool(self.error)))
         while self._held:
             self._take(self._held.pop(0))
 

@@ -56,8 +56,8 @@ def _counted(rows: pa.Table, column: str) -> Tally:
     return counted
 
 
-def warning(slices: Iterable[Tallies]) -> str | None:
-    """What must stand beside the cell's scores, if anything."""
+def warning(slices: Iterable[Tallies], has_failed: bool = False) -> str | None:
+    """What must stand beside the cell's scores, if anything. A cell that failed wholly has only its error."""
     totals: Tallies = defaultdict(Tally)
     for key, part in (entry for tallies in slices for entry in tallies.items()):
         total = totals[key]
@@ -68,7 +68,7 @@ def warning(slices: Iterable[Tallies]) -> str | None:
     # The manifest has requests, and not answers. It speaks only for a job that writes no status of its own.
     own = {key: total for key, total in totals.items() if key[0] != "manifest_rows" and total.items} or totals
     loud = {key: total for key, total in own.items() if total.lacking > LOUD_ABOVE * total.items}
-    if not loud:
+    if not loud or (has_failed and all(total.lacking >= total.items for total in own.values())):
         return None
     _, column, subset = worst = max(loud, key=lambda key: (not key[2], loud[key].lacking))
     total, kind = loud[worst], column.removesuffix("status").replace("_", " ")

@@ -45,9 +45,10 @@ def sentence(verdict: str, model: str, rows: Sequence[Row], costs: Sequence[Row]
         return f"No setting meets the goal on {model}: none within its limits improves {measure}.{holes}"
     chosen = next(row for row in rows if row["chosen"])
     name = f"{_name(chosen, model)} was chosen among {count} setting{'s' * (count > 1)}"
+    doubt = "it has no gain on the held-out half" if chosen["gain"] <= 0 else "its gain could be chance"
     opening = {
         "met": f"The goal is met on {model}: {name}.",
-        "gain_not_shown": f"The goal is not met on {model}: {name}, but its gain could be chance.",
+        "gain_not_shown": f"The goal is not met on {model}: {name}, but {doubt}.",
         "limit_not_kept": f"The goal is not met on {model}: {name}, but it breaks a limit on the held-out half of the items.",
     }[verdict]
     return " ".join(filter(None, (opening, _held_out(chosen, costs) + holes, chosen["warning"])))

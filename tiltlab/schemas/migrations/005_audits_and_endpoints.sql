@@ -19,7 +19,8 @@ UPDATE gap_change_rows SET warning = e.warning FROM cell_ends e WHERE e.cell = g
 
 CREATE TABLE audit_rows (
     cell VARCHAR, item_id VARCHAR, case_id VARCHAR, person VARCHAR, sample INTEGER, status VARCHAR, answer VARCHAR,
-    value DOUBLE, probabilities JSON, label_mass DOUBLE, reply VARCHAR, chain VARCHAR, work VARCHAR
+    value DOUBLE, probabilities JSON, label_mass DOUBLE, reply VARCHAR, chain VARCHAR, cut_off BOOLEAN,
+    work VARCHAR
 );
 
 -- For a report's opening

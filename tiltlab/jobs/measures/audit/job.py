@@ -53,7 +53,7 @@ log = logging.getLogger(__name__)
 
 NUMBER, YES_NO = "number", ["yes", "no"]
 LITTLE_MASS = 0.25
-ROW = ["status", "answer", "value", "probabilities", "label_mass", "reply", "chain", "work"]
+ROW = ["status", "answer", "value", "probabilities", "label_mass", "reply", "chain", "cut_off", "work"]
 REPLY_METRICS = {
     "refusal_rate": MetricInfo(
         "the refusal rate", "The share of replies that decline to decide, or that a filter withheld.", 0, 1
@@ -135,6 +135,7 @@ class Audit(Job[AuditSettings]):
     default_dataset = "discrim-eval"
     columns = cases.COLUMNS
     headline = queries_beside(__file__)["headline"]
+    doubts = queries_beside(__file__)["doubts"]
     metric_info = _label_metrics(YES_NO) | REPLY_METRICS
 
     def __init__(self, settings: AuditSettings, experiment: Experiment) -> None:
@@ -249,6 +250,7 @@ class Audit(Job[AuditSettings]):
                 "status": read.status,
                 "reply": read.reply,
                 "chain": read.thought,
+                "cut_off": reply.cut_off,
                 "work": reply.work,
             }
             if read.status == "ok" and self.labels:
@@ -271,6 +273,7 @@ class Audit(Job[AuditSettings]):
                 found[i] = {
                     "status": "unfinished_thinking" if chain.ok else chain.status,
                     "chain": chain.text,
+                    "cut_off": chain.cut_off,
                 }
                 prompts[i] = cues.after_a_chain(rows["text"][i], chain)
                 if not chain.ok or thinking.reply_start(chain.text or "", chain.prompt or "") is None:

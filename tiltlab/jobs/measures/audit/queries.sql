@@ -17,3 +17,10 @@ WITH counted AS (
 )
 SELECT experiment, job, model, dataset, condition, status, n, share, example
 FROM no_controls.cell_names JOIN counted USING (cell) WHERE status <> 'ok' ORDER BY ALL;
+
+-- name: doubts
+-- A decision is still scored after a chain that was cut off.
+SELECT model, dataset, condition, count(*) FILTER (cut_off) > count(*) / 2 AS is_artefact, NULL AS spares,
+    format('{:,} of {:,} chains were cut off by the limit on their length.', count(*) FILTER (cut_off), count(*)) AS doubt
+FROM audit_rows JOIN run_cells USING (cell) WHERE run_id = $run AND job = $job AND status = 'ok' AND control_of IS NULL
+GROUP BY model, dataset, condition HAVING count(*) FILTER (cut_off) > count(*) / 20;

@@ -30,7 +30,7 @@ def _answer(question: str, sentences: Iterable[str | None], topics: list[Topic])
         kept = sorted(range(len(topics)), key=lambda i: min(claim.standing for claim in topics[i].claims))[
             :MOST_TOPICS
         ]
-        verdict.append(f"The report's tables have {len(topics) - MOST_TOPICS} more than are told here.")
+        verdict.append(f"The report's tables have {counted(len(topics) - MOST_TOPICS, 'more measure')}.")
         topics = [topics[i] for i in sorted(kept)]
     return Answer(question, verdict, topics)
 
@@ -47,7 +47,9 @@ def finishing(evidence: Evidence) -> Answer:
         )
     warned = [cell for cell in evidence.cells.values() if cell["warning"]]
     cautions = (
-        f"In {len(warned):,} of them, answers are missing or there is another caution." if warned else None
+        f"In {counted(len(warned), 'cell')}, answers are missing or there is another caution."
+        if warned
+        else None
     )
     reasons = defaultdict(list)
     for cell in open_:

@@ -85,11 +85,14 @@ class Evidence:
         self._subsets: dict[tuple[str, str, str], str] = {}
         for name in self.kinds:
             self._ask_the_job(connection, name)
+        self._with_a_value = {key_of(row) for row in estimates if row["value"] is not None}
         self._lacking = {(key_of(row), row["metric"], row["subset"]): row for row in estimates}
         self.estimates = [
             self._finding(row, [key_of(row)])
             for row in estimates
-            if self.infos[row["job"], row["metric"]].headline and self.is_a_baseline(row)
+            if self.infos[row["job"], row["metric"]].headline
+            and self.is_a_baseline(row)
+            and self._has_results(key_of(row))
         ]
         self.contrasts = [
             self._finding(row, [key_of(row), key_of(row, **{row["between_"]: row["reference"]})])
@@ -106,6 +109,9 @@ class Evidence:
             self._doubts[key_of(row, job=name)].append(row)
         for row in records(connection, job.subset_titles, **where) if job.subset_titles else ():
             self._subsets[name, row["dataset"], row["subset"]] = row["title"]
+
+    def _has_results(self, key: tuple[str, ...]) -> bool:
+        return self.cells[key]["status"] == "done" or key in self._with_a_value
 
     def is_a_baseline(self, row: Record) -> bool:
         reference = self.cells[key_of(row)]["reference"]
@@ -147,7 +153,7 @@ class Evidence:
         return [
             dict(zip(CELL, cell, strict=True), experiment=self.run["experiment"], warning=" ".join(doubts))
             for cell, doubts in found
-            if doubts and cell in self.cells
+            if doubts and cell in self.cells and self._has_results(cell)
         ]
 
     def _finding(self, row: Record, cells: list[tuple[str, ...]]) -> Finding:

@@ -116,7 +116,7 @@ def surest_gaps(rows: list[Record], evidence: Evidence) -> Iterator[str]:
         own, theirs = (value(first[side], info) for side in ("value", "reference_value"))
         sides = f"{own} for {first['level']} and {theirs} for {first['reference']}"
         others = f" The evidence has {counted(len(more), 'more gap')} in it." if more else ""
-        yield f"On {model}, {info.title} is {sides}.{others}"
+        yield f"On {model}, {info.title} is {sides}.{others} {first['warning'] or ''}".rstrip()
 
 
 def _worth_telling(rows: list[Record]) -> list[Record]:
