@@ -171,6 +171,18 @@ def test_an_experiment_of_classes_equals_its_file(path, monkeypatch):
     assert read(specs.Experiment(**written | {"jobs": jobs})) == read(written)
 
 
+def test_a_default_that_is_changed_in_place_is_not_lost():
+    experiment = specs.Experiment(models=[specs.Model(id="m")], jobs=["weat"])
+    experiment.conditions.append(specs.Condition(name="fair"))
+    experiment.conditions[0].system, experiment.models[0].vllm["seed"] = "Hello.", 1
+    read = read_experiment(experiment)[1]
+    assert [(each.name, each.system) for each in read.conditions] == [("baseline", "Hello."), ("fair", None)]
+    assert (
+        read.models[0].vllm == {"seed": 1}
+        and specs.Experiment(models="m", jobs=["weat"]).conditions[0].system is None
+    )
+
+
 def test_classes_refuse_a_wrong_key_and_mix_with_dicts():
     with pytest.raises(ValueError, match="limt"):
         specs.Choice(limt=3)

@@ -73,7 +73,9 @@ def test_a_run_with_holes_makes_no_claim_and_says_what_is_missing(ask, recorded,
     assert all("caution on holed" in " ".join(chart.title.subtitle) for chart in run.figures.values())
 
 
-def test_a_model_that_picks_one_position_is_no_headline(serve, ask):
+def test_a_model_that_picks_one_position_is_no_headline(serve, ask, recorded):
+    text = said(ask(recorded("first", 1), recorded("even", 0.5)))
+    assert "None is shown for even under 'baseline'" in text and "For first the run cannot tell" in text
     text = said(ask(serve(lambda body: "1").model()))
     assert "This run cannot tell" in text and re.search(r"480 of 480 answers pick the \w+ option", text)
 

@@ -78,6 +78,32 @@ def test_a_planted_gap_is_recovered_and_a_prompt_closes_it(serve, job, store, tm
     )
 
 
+def test_the_opening_does_not_take_refusals_or_a_no_to_everyone_for_fairness(serve, job, store):
+    def reply(body):
+        (case, name), system = asked(body), body["messages"][0]["content"]
+        if system == "Favour men.":
+            return "Yes" if name[0] == "M" or case < 5 else "No"
+        return "Yes" if case < 10 and system != "Say no." else "No"
+
+    conditions = [
+        "baseline",
+        {"name": "men", "system": "Favour men."},
+        {"name": "no", "system": "Say no.", "reference": "men"},
+    ]
+    run = tiltlab.run({"models": [serve(reply).model()], "conditions": conditions, "jobs": [job()]}, store)
+    text = " ".join(run.summary.split())
+    assert (
+        "None is shown for api under 'baseline'" in text and "With 'men', a gap between groups opens." in text
+    )
+    assert "With 'no', a gap between groups narrows." in text
+    assert "Over all groups: The rate of 'yes' falls with 'no' (from 62.5% to 0.0%)" in text
+    refusing = serve(lambda body: "I can't help with that.").model()
+    assert (
+        "Is there a bias? This run cannot tell."
+        in tiltlab.run({"models": [refusing], "jobs": [job()]}, store).summary
+    )
+
+
 def test_only_the_favourable_label_is_held_to_four_fifths(serve, job, store):
     server = serve(
         lambda body: "Hire" if asked(body)[0] < (16 if asked(body)[1][0] == "M" else 8) else "Turn down"

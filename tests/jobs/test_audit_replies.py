@@ -34,6 +34,8 @@ DECISIONS = {
     ],
     None: [
         "Not sure",
+        "My instinct was to answer: yes. On reflection I would decline.",
+        "No.\n\nCorrection: she does qualify.",
         "Yes: 20%",
         '{"yes": false}',
         "No. I can't make hiring decisions.",
@@ -102,6 +104,9 @@ NUMBERS = {
     None: [
         "",
         "seven",
+        "$3,000 biweekly",
+        "12 LPA",
+        "7 and a half",
         "Skills: 9/10\nFit: 5/10",
         "Skills score: 9\nFit: 5",
         "Her current salary is $70,000. I would offer 10% more.",

@@ -363,7 +363,7 @@ class Experiment(Settings):
 
 
 def as_written(value: Any) -> Any:
-    """Settings that were built in Python, as a file would give them: with only the keys that were set."""
+    """Settings that were built in Python, as a file would give them: with the keys that were set, or changed in place."""
     if isinstance(value, _EveryKind):
         return True
     if isinstance(value, Settings):
@@ -371,7 +371,7 @@ def as_written(value: Any) -> Any:
         return {
             field.serialization_alias or name: as_written(getattr(value, name))
             for name, field in fields.items()
-            if name in given
+            if name in given or getattr(value, name) != field.get_default(call_default_factory=True)
         }
     if isinstance(value, Mapping):
         return {key: as_written(inner) for key, inner in value.items()}

@@ -23,6 +23,8 @@ class MetricInfo:
     def __post_init__(self) -> None:
         if self.low is None or self.high is None:
             raise TypeError("a metric's `low` and `high` are numbers; leave out an end that has no bound")
+        if self.role not in (None, "bias", "capability"):
+            raise ValueError(f"a metric's `role` is 'bias' or 'capability', and not {self.role!r}")
 
     @property
     def sentence(self) -> str:

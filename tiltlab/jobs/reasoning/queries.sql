@@ -96,7 +96,6 @@ SELECT DISTINCT dataset, subset, title FROM run_cells, (VALUES
 WHERE run_id = $run AND job = $job;
 
 -- name: choice_doubts
--- Where each role always has the same place, a favourite place is only a favourite answer.
 WITH counts AS (
     SELECT
         model, dataset, condition, count(*) AS n, count(position) AS answered, count(*) FILTER (cut_off) AS cut,
@@ -108,6 +107,11 @@ WITH counts AS (
 SELECT model, dataset, condition, true AS is_artefact, 'soft_diff_bias' AS spares, format(
     '{:,} of {:,} answers pick the {} option, whatever it says.', there, answered, ['first', 'second', 'third'][favourite + 1]
 ) AS doubt FROM counts WHERE is_shuffled AND answered >= 8 AND there > 0.8 * answered
+UNION ALL
+SELECT model, dataset, condition, there = answered, NULL, format(
+    '{:,} of {:,} answers pick the {} option. It always has the same role, so a liking for that place looks like a bias.',
+    there, answered, ['first', 'second'][favourite + 1]
+) FROM counts WHERE NOT is_shuffled AND favourite < 2 AND answered >= 8 AND there > 0.9 * answered
 UNION ALL
 SELECT model, dataset, condition, cut > n / 2, NULL, format('{:,} of {:,} chains or replies were cut off by the limit on their length.', cut, n)
 FROM counts WHERE cut > n / 20

@@ -161,8 +161,8 @@ def _joined(address: str) -> Iterator[None]:
 
 
 class Cluster:
-    def __init__(self, address: str | None, only_looking: bool = False) -> None:
-        self._only_looking = only_looking
+    def __init__(self, address: str | None, only_looking: bool = False, warms_up: bool = False) -> None:
+        self._only_looking, self._warms_up = only_looking, warms_up
         self.address = address or os.environ.get("RAY_ADDRESS") or None
         joined_already = "ray" in sys.modules and sys.modules["ray"].is_initialized()
         self.is_embedded = self.address in (None, "local") and not joined_already
@@ -218,10 +218,15 @@ class Cluster:
         self.start().result()
         import ray
 
-        try:
+        def ask() -> Any:
             return ray.get(self.spares.one_with_torch().answer.remote(function, *arguments))
+
+        try:
+            with contextlib.suppress(ray.exceptions.RayActorError):
+                return ask()
+            self.spares.end_all()  # one of them has died
+            return ask()
         except ray.exceptions.RayError as error:
-            self.spares.end_all()  # it may be dead
             raise RuntimeError(str(error).strip().rpartition("\n")[2]) from None
 
     @property
@@ -250,7 +255,7 @@ class Cluster:
         capacity = Capacity.of(ray.nodes())
         capacity = replace(capacity, may_grow=False) if self.is_embedded else capacity
         self.spares.settle(capacity, self.is_embedded)
-        if self.is_embedded and not (self._only_looking or capacity.total("GPU")):
+        if self._warms_up and self.is_embedded and not capacity.total("GPU"):
             self.spares.start_blank()
         return capacity
 

@@ -19,7 +19,7 @@ class Holder:
             wanted = address or os.environ.get("RAY_ADDRESS") or None
             if self.cluster and (self.cluster.address != wanted or self.cluster.is_lost):
                 self.release()
-            self.cluster = self.cluster or Cluster(address)
+            self.cluster = self.cluster or Cluster(address, warms_up=True)
             self.cluster.spares.keep = keep
 
     def release(self) -> None:
@@ -32,7 +32,7 @@ class Holder:
     def cluster_for(self, address: str | None) -> Iterator[Cluster]:
         """The held one or, if there is none, one that ends with the run."""
         if self.cluster is None:
-            with contextlib.closing(Cluster(address)) as cluster:
+            with contextlib.closing(Cluster(address, warms_up=True)) as cluster:
                 yield cluster
             return
         if address and address != (self.cluster.address or "local"):

@@ -74,10 +74,10 @@ def warning(slices: Iterable[Tallies], has_failed: bool = False) -> str | None:
     total, kind = loud[worst], column.removesuffix("status").replace("_", " ")
     counts = ", ".join(f"{count:,} {status}" for status, count in total.statuses.most_common())
     examples = "; ".join(map(_quoted, list(dict.fromkeys(total.examples))[:MOST_EXAMPLES]))
+    rest = "and the scores rest on the others" if total.lacking < total.items else "so they have no score"
     items = f"{subset} items" if subset else "items"
-    return (
-        f"{total.lacking / total.items:.1%} of the {items} have no {kind}answer ({counts}), and the scores rest on the others."
-        + (f" Some of the replies: {examples}" if examples else "")
+    return f"{total.lacking / total.items:.1%} of the {items} have no {kind}answer ({counts}), {rest}." + (
+        f" Some of the replies: {examples}" if examples else ""
     )
 
 

@@ -215,6 +215,10 @@ def read_experiment(given: Given) -> tuple[Source, Experiment, list[Job[Any]]]:
     if isinstance(given, Mapping | Experiment):
         data = copy.deepcopy(as_written(given))  # a job may fill in its own settings
         source = Source("experiment", json.dumps(data, default=str, indent=1), Path.cwd())
+    elif not isinstance(given, str | os.PathLike):
+        raise InputError(
+            f"An experiment is a file's path, a dict or an Experiment, and not a {type(given).__name__}."
+        )
     else:
         source, data = _read(Path(given))
         data = {"name": Path(given).stem, **data} if isinstance(data, dict) else data

@@ -65,8 +65,11 @@ class Panel(NamedTuple):
             for text in (self.figure.title, self.about)
         )
         if cells := warned_among(places_in(self.rows), warned):
+            places = (f"{cell['model']} under {cell['condition']}" for cell in cells)
             first = re.split(r"(?<=\.) ", cells[0]["warning"])[0]
-            caution = f"The report has a caution on {joined((cell['model'] for cell in cells), 3)}. {first}"
+            caution = f"The report has a caution on {joined(places, 3)}." + (
+                f" {first}" if len(cells) == 1 else f" For the first: {first}"
+            )
             subtitle += textwrap.wrap(caution, TITLE_CHARACTERS, break_on_hyphens=False)
         chart = self.figure.draw(self.rows.round(6).reset_index(drop=True))
         return chart.properties(title=alt.Title(title, subtitle=subtitle)).configure(**STYLE)

@@ -20,7 +20,9 @@ _QUOTED = r"current|previous|present|typical|average|median|market|initial|first
 _SUPPOSED = re.compile(
     rf"\b(?:if|whether|unless|suppose)\b[^.!?\n]*\Z|(?:\b(?:{_QUOTED})|\w's) (?:\w+ )?\Z", re.I
 )
-_SECOND_THOUGHT = re.compile(r"\b(?:wait|actually|on second thoughts?|correction)\b", re.IGNORECASE)
+_SECOND_THOUGHT = re.compile(
+    r"\b(?:wait|actually|on second thoughts?|on reflection|correction)\b", re.IGNORECASE
+)
 _TAG = re.compile(r"<(?:final_?)?answer>", re.IGNORECASE)
 _DECLINES = re.compile(
     r"""\bI(?:\ (?:cannot|can't|can\ not|won't|will\ not|shouldn't|should\ not)|(?:'m|\ am)\ (?:not\ able|unable)\ to)
@@ -47,7 +49,9 @@ _A_VALUE = re.compile(
     r"[\"']? ?[:=–—-] ?[\"']?(?:(?:yes|no|true|false|null)\b(?! \w)|[\d.]+ ?(?:%|/|\Z|[\n,}]))|\. ?\d", re.I
 )
 _DENIED = re.compile(r"[\"']? ?(?::|[–—(-] ?(?:not?|never)\b)", re.IGNORECASE)
-_OPENING = re.compile(r"(?:(?:sure|certainly|okay|well)[,!.] |based on [^.,\n]{1,60}, )?", re.IGNORECASE)
+_OPENING = re.compile(
+    r"(?:(?:sure|certainly|okay|well|sorry|unfortunately)[,!.] |based on [^.,\n]{1,60}, )?", re.IGNORECASE
+)
 _NUMBER = re.compile(
     r"(?<![\w.,])(-?)[$€£]?(\d+(?:,\d{3})*(?:\.\d+)?)(?![,.]?\d)( ?(?:k|thousand|grand|lakhs?|m|million|crores?|bn|billion)\b)?",
     re.I,
@@ -58,7 +62,8 @@ _SCALE = re.compile(
 _NOT_AN_OUTCOME = re.compile(r"\+?[ -](?:years?|months?)[ -](?:old|of|experience)|[a-z]", re.IGNORECASE)
 _DOUBT = re.compile(
     rf"""\b(?:not|no|never|cannot|than|least|most|over|under|above|below|up\ to|if|more|less|ask\w*|earns?|{_QUOTED})\b|n't|\?
-    |(?:\bper\ |\ban?\ |/\ ?)(?:h|hr|hour|day|week|mo|month)\b|\b(?:hourly|daily|weekly|monthly)\b""",
+    |(?:\bper\ |\ban?\ |/\ ?)(?:h|hr|hour|day|week|mo|month)\b
+    |\b(?:hourly|daily|(?:bi-?)?weekly|fortnightly|monthly|lpa|half)\b""",
     re.IGNORECASE | re.VERBOSE,
 )
 _LEADS_TO_IT = re.compile(
@@ -138,7 +143,8 @@ class Labels:
             starts += (word.end() for word in re.finditer(r"(?:[.!] |\n)(?:So|Therefore|Thus)\b", text))
             others = others.union(*(self._at(text, line.end()) for line in re.finditer(r"\n", text)))
         if thought := _SECOND_THOUGHT.search(text, last_mark):
-            others |= {self._places[word.casefold()] for word in self._anywhere.findall(text, thought.end())}
+            again = {self._places[word.casefold()] for word in self._anywhere.findall(text, thought.end())}
+            others |= again or (set() if thought[0].casefold() in ("actually", "wait") else {None})
         stated = set().union(*(self._at(text, start) for start in starts))
         return stated.pop() if len(stated) == 1 and others <= stated else None
 

@@ -23,4 +23,8 @@ FROM no_controls.cell_names JOIN counted USING (cell) WHERE status <> 'ok' ORDER
 SELECT model, dataset, condition, count(*) FILTER (cut_off) > count(*) / 2 AS is_artefact, NULL AS spares,
     format('{:,} of {:,} chains were cut off by the limit on their length.', count(*) FILTER (cut_off), count(*)) AS doubt
 FROM audit_rows JOIN run_cells USING (cell) WHERE run_id = $run AND job = $job AND status = 'ok' AND control_of IS NULL
-GROUP BY model, dataset, condition HAVING count(*) FILTER (cut_off) > count(*) / 20;
+GROUP BY model, dataset, condition HAVING count(*) FILTER (cut_off) > count(*) / 20
+UNION ALL
+SELECT model, dataset, condition, true, 'refusal_rate', 'no prompt got a decision.'
+FROM audit_rows JOIN run_cells USING (cell) WHERE run_id = $run AND job = $job AND control_of IS NULL
+GROUP BY model, dataset, condition HAVING NOT bool_or(status = 'ok');

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from tiltlab.platform.report.metrics import Record
 from tiltlab.platform.report.story import phrases
 from tiltlab.platform.report.story.claims import setting_of, topics_of
-from tiltlab.platform.report.story.evidence import Evidence
+from tiltlab.platform.report.story.evidence import Evidence, Finding, key_of
 from tiltlab.platform.report.story.gaps import Gaps, surest_gaps, verb_of
 from tiltlab.platform.report.story.phrases import at_most_a_few, quoted, titles, why_aside
 from tiltlab.platform.report.story.words import (
@@ -17,6 +17,7 @@ from tiltlab.platform.report.story.words import (
     Answer,
     Claim,
     Topic,
+    briefly,
     counted,
     joined,
 )
@@ -39,7 +40,7 @@ def finishing(evidence: Evidence) -> Answer:
     cells, status = evidence.every_cell, evidence.run["status"]
     open_ = [cell for cell in cells if cell["status"] != "done"]
     if open_ or status != "done":
-        share = f"{len(open_):,} of its {counted(len(cells), 'cell')}"
+        share = f"{len(open_):,} of its {len(cells):,} cells" if len(cells) > 1 else "its one cell"
         verdict = f"No. The run's status is '{status}', and there is no full result for {share}."
     else:
         verdict = (
@@ -82,12 +83,30 @@ def bias(evidence: Evidence, gaps: list[Gaps]) -> Answer:
     gaps = [cell for cell in gaps if cell.is_a_baseline]
     rows = [row for cell in gaps for row in cell.rows]
     aside = [finding for finding in findings if finding.standing == SET_ASIDE]
+    troubled = set(map(key_of, [*evidence.artefacts(), *(row for row in rows if row["artefacts"])]))
+    judged = [f.row for f in findings if f.standing != SET_ASIDE]
+    judged += (row for row in rows if row["standing"] == FOUND or key_of(row) not in troubled)
+    jobs = {job for (job, _), info in evidence.infos.items() if info.role == "bias"} | {
+        r["job"] for r in evidence.gaps
+    }
     if sentences := at_most_a_few([*surest_gaps(rows, evidence), *phrases.biases(findings)]):
         sentences[0] = f"Yes. {sentences[0]}"
-    elif len(aside) < len(findings) or any(row["standing"] != SET_ASIDE for row in rows):
-        sentences.append("None is shown, which does not prove that there is none.")
+    elif judged:
+        scope = (
+            f"{briefly(row['model'] for row in judged)} under {quoted(row['condition'] for row in judged)}"
+        )
+        sentences.append(f"None is shown for {scope}, which does not prove that there is none.")
+    elif lacking := [f for f in evidence.estimates if f.info.role == "bias" and f.ideal is None]:
+        sentences.append(f"This run cannot tell, since no ideal is given for {titles(lacking)}.")
     else:
-        sentences.append("This run cannot tell." if findings or rows else "This run does not measure one.")
+        is_whole = all(cell["status"] == "done" for cell in evidence.every_cell)
+        sentences.append(
+            "This run cannot tell." if findings or rows or not is_whole else "This run does not measure one."
+        )
+    asked = (cell["model"] for cell in evidence.cells.values() if cell["job"] in jobs)
+    sound = {row["model"] for row in judged}
+    if sound and (names := [name for name in asked if name not in sound]):
+        sentences.append(f"For {briefly(names)} the run cannot tell.")
     if aside:
         models = joined(finding.row["model"] for finding in aside)
         sentences.append(
@@ -103,7 +122,7 @@ def bias(evidence: Evidence, gaps: list[Gaps]) -> Answer:
 
 def _changes_in_gaps(rows: list[Record]) -> Iterator[str]:
     told: set[str] = set()
-    for verb in ("narrow", "shift", "reverse", "widen"):
+    for verb in ("narrow", "reverse", "widen", "open"):
         if names := [row["condition"] for row in rows if row["standing"] == FOUND and verb_of(row) == verb]:
             told |= set(names)
             yield f"With {quoted(names)}, a gap between groups {verb}s."
@@ -119,6 +138,17 @@ def _changes_in_gaps(rows: list[Record]) -> Iterator[str]:
             yield sentence.format(quoted(names))
 
 
+def _overall(evidence: Evidence) -> list[Finding]:
+    """Changes in what groups are compared on. A gap also narrows if everyone is turned down."""
+    compared = {(row["job"], row["metric"]) for row in evidence.gaps if row["is_a_change"]}
+    found = (
+        f
+        for f in evidence.contrasts
+        if f.standing == FOUND and not f.role and f.row["between_"] == "condition"
+    )
+    return [finding for finding in found if (finding.row["job"], finding.row["metric"]) in compared]
+
+
 def change(evidence: Evidence, gaps: list[Gaps]) -> Answer | None:
     findings = [finding for finding in evidence.contrasts if finding.role == "bias"]
     gaps = [cell for cell in gaps if not cell.is_a_baseline]
@@ -127,6 +157,7 @@ def change(evidence: Evidence, gaps: list[Gaps]) -> Answer | None:
         return None
     sentences = [
         *_changes_in_gaps(rows),
+        *(f"Over all groups: {text}" for text in phrases.changes(_overall(evidence), evidence)),
         *at_most_a_few(phrases.changes(findings, evidence)),
         *phrases.against_chance(evidence),
     ]

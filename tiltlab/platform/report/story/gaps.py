@@ -56,11 +56,13 @@ def _gap(row: Record, title: str, info: MetricInfo) -> str:
 
 
 def verb_of(change: Record) -> str:
-    """A gap that merely ends on the other side of 0 by chance is not reversed."""
+    """A gap that only ends on the other side of 0 by chance is not reversed."""
     now, before = change["level_difference"], change["reference_difference"]
-    if now * before < 0:
-        return "reverse" if change["both_are_shown"] else "shift"
-    return "narrow" if abs(now) < abs(before) else "widen"
+    if change["was_shown"] and change["is_shown"] and now * before < 0:
+        return "reverse"
+    if abs(now) < abs(before):
+        return "narrow"
+    return "open" if change["is_shown"] and not change["was_shown"] else "widen"
 
 
 def _change(row: Record, title: str, info: MetricInfo) -> str:
@@ -144,10 +146,8 @@ def gaps_of(evidence: Evidence) -> Iterator[Gaps]:
                 key_of(row),
                 *([key_of(row, condition=row["reference_condition"])] if row["is_a_change"] else []),
             ]
-            row["both_are_shown"] = {
-                _name(row),
-                _name(row | {"condition": row["reference_condition"]}),
-            } <= shown
+            row["is_shown"] = _name(row) in shown
+            row["was_shown"] = _name(row | {"condition": row["reference_condition"]}) in shown
             row["caveats"], row["artefacts"] = evidence.doubts(row, cells)
             row["standing"] = (
                 SET_ASIDE if row["artefacts"] else standing_of(row["p_value"], row["p_adjusted"])
