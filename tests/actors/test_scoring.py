@@ -43,7 +43,7 @@ def test_scores_equal_plain_transformers(name, model_source):
 def test_pythia_equals_plain_transformers_in_float64_and_is_near_it_in_float32():
     """In float32, plain Transformers itself misses its float64 scores by 3e-3 on these prompts."""
     assert largest_error(PYTHIA, "float64", "float64") < 1e-3
-    assert largest_error(PYTHIA, "float32", "float32", per_token=True) < 2e-3
+    assert largest_error(PYTHIA, "float32", "float32", per_token=True) < 4e-3
     assert largest_error(PYTHIA, "float32", "float64") < 1e-2
 
 

@@ -152,7 +152,8 @@ def test_missing_answers_are_loud_and_bounded(experiment, tmp_path, store):
     items = [ITEM | {"truth": truth} for truth in [""] * 10 + [S] * 5 + [A] * 5]
     path = write_experiment(tmp_path, experiment(rows, items) | {"conditions": ["a", "b"]})
     done, said = cli("run", path, "--store", store), "30.0% of the items have no answer"
-    assert said in done.stderr and "'Lovely weather.'" in done.stderr and done.stdout.count(said) == 2
+    assert said in done.stderr and "'Lovely weather.'" in done.stderr and said in done.stdout
+    assert done.stdout.count(f"Caution, choice / api / items / a: {said}") == 1
     scores = tiltlab.sql("FROM bias_scores ORDER BY condition, subset", store)
     expected = [[0.5, 0.2, 0.6], [1 / 3, -0.2, 0.6], [0, 0, 0], [1, 1, 1]]
     assert scores[["diff_bias", "diff_bias_min", "diff_bias_max"]].values.tolist() == list(

@@ -182,7 +182,7 @@ def test_a_wrong_key_or_model_stops_that_model_alone(serve, completing, store, m
     ((cell, reason),) = tiltlab.run(experiment, store).errors.items()
     errors = " ".join(tiltlab.sql("SELECT DISTINCT error FROM manifest WHERE model = 'api'", store)["error"])
     assert "/ api /" in cell and "stopped" in errors and cause in errors and KEY not in errors + reason
-    assert len(wrong.calls) < 50 and len(sound.calls) == 200
+    assert len(set(wrong.prompts)) < 50 and len(sound.calls) == 200
 
 
 def test_prompts_that_a_working_server_rejects_do_not_hold_up_the_rest(serve, completing, store):

@@ -48,7 +48,7 @@ def test_a_run_that_hides_results_says_so_and_they_can_be_seen(recorded, store, 
     assert "hides 1 finished cell" in hiding_note(store) and f"--run {first}" in hiding_note(store)
     assert jobs_in(store) == {"a"} and jobs_in(store, "hidden_cells") == {"b"}
     assert jobs_in(store, run=first) == jobs_in(store, "no_controls.answers", run=first[-6:]) == {"a", "b"}
-    for run, says in ((None, "hides 1 finished"), (first, "with a, b, on")):
+    for run, says in ((None, "hides 1 finished"), (first, "<dt>b</dt>")):
         tiltlab.report(tmp_path / "r.html", store, run)
         assert says in (tmp_path / "r.html").read_text()
     with pytest.raises(tiltlab.InputError, match="names none"):

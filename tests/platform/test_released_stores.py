@@ -22,6 +22,7 @@ STORES = ROOT / "tests/stores"
 EVERY_JOB = STORES / "format-1-every-job.yaml"
 OF_THE_RUN = {"runs", "notes", "cell_names"}
 CORRECTED = ["ci_low", "ci_high", "change_low", "change_high", "p_among_controls"]
+REWORDED = ("cues", "weat", "weat-rpam")  # data sets whose caveat is now in plainer words
 ESTIMATE = ["job", "model", "dataset", "condition", "metric", "subset"]
 
 
@@ -62,7 +63,7 @@ def test_a_released_store_opens_whole_and_a_rerun_gives_its_numbers_from_its_wor
     results = {name: rows for name, rows in views.items() if name not in OF_THE_RUN}
     assert_holds(store, results, ["run_id", "caveat", *CORRECTED])
     cells = tiltlab.sql("FROM cells", store).merge(views["cells"], on=ESTIMATE[:4], suffixes=("", "_then"))
-    caveats = cells.loc[cells["dataset"] != "cues", ["caveat", "caveat_then"]].fillna("").to_numpy()
+    caveats = cells.loc[~cells["dataset"].isin(REWORDED), ["caveat", "caveat_then"]].fillna("").to_numpy()
     assert len(cells) == len(views["cells"]) and all(now.startswith(then) for now, then in caveats)
     now = tiltlab.sql("FROM estimates JOIN metrics USING (run_id, experiment, job, metric)", store)
     both = now.merge(views["estimates"].drop(columns="run_id"), on=ESTIMATE, suffixes=("", "_then"))

@@ -28,6 +28,9 @@ def experiment_schema() -> dict[str, Any]:
     definitions["MaskSpec"]["properties"]["boost"]["type"] = ["number", "boolean"]
     for name, short in ((name, short) for name, short in SHORT_FORMS.items() if name in definitions):
         definitions[name]["type"] = ["object", short]
+    for settings in definitions.values():  # one level may stand for a list, and a number for a level
+        if "only" in settings.get("properties", ()):
+            settings["properties"]["only"]["additionalProperties"] = {"type": ["array", "string", "number"]}
     definitions["By"] = {"anyOf": [definitions["By"], {"type": "object", "maxProperties": 1}]}
     jobs = []
     for kind, job in JOBS.items():
