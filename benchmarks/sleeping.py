@@ -22,6 +22,9 @@ class Sleeper:
             time.sleep(0.5)
         self.rng = np.random.default_rng(0)
 
+    def notes(self) -> list[str]:
+        return []
+
     def node(self) -> str:
         return "simulated"
 

@@ -39,9 +39,14 @@ def setting_of(contrast: Finding) -> str:
 
 
 def is_nearer(contrast: Finding) -> bool:
-    """To the ideal. Where there is none, more is taken to be better."""
+    """To the ideal. Where there is none, whether the value rises."""
     now, before, ideal = contrast.row["value"], contrast.row["reference_value"], contrast.ideal
     return now > before if ideal is None else abs(now - ideal) < abs(before - ideal)
+
+
+def is_better_or_worse(contrast: Finding) -> bool:
+    """To lose an ability is worse. With no ideal, more of it need not be better."""
+    return contrast.role == "capability" and (contrast.ideal is not None or not is_nearer(contrast))
 
 
 def outcome_of(finding: Finding) -> str:
@@ -51,7 +56,7 @@ def outcome_of(finding: Finding) -> str:
         is_above = row["value"] > ideal
         return info.above or "is above the ideal" if is_above else info.below or "is below the ideal"
     way = "up" if row["difference"] > 0 else "down"
-    if finding.role == "capability":
+    if is_better_or_worse(finding):
         return f"{way}, which is {'better' if is_nearer(finding) else 'worse'}"
     if ideal is None or row["value"] is None:
         return way

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from tiltlab.platform.report.story.claims import (
     ENOUGH_CONTROLS,
     grouped,
+    is_better_or_worse,
     is_nearer,
     outcome_of,
     setting_of,
@@ -85,7 +86,7 @@ def _settings(findings: list[Finding], evidence: Evidence, sizes: bool = False) 
 
 
 def _way(finding: Finding) -> str:
-    if finding.role == "capability":
+    if is_better_or_worse(finding):
         return "get better" if is_nearer(finding) else "get worse"
     if finding.ideal is None or finding.row["value"] is None:
         return "rise" if finding.row["difference"] > 0 else "fall"
