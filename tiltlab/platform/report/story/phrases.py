@@ -100,7 +100,7 @@ def changes(findings: list[Finding], evidence: Evidence) -> Iterator[str]:
         sorted(sound, key=lambda finding: finding.standing), lambda finding: finding.info.title
     )
     for title, own in by_title.items():
-        parts = []
+        parts: list[str] = []
         for (standing, way), some in grouped(own, lambda f: (f.standing, _way(f))).items():
             subject, (verb, space, rest) = "It" if parts else capital(title), way.partition(" ")
             if standing == FOUND:
