@@ -174,3 +174,23 @@ def test_an_audit_of_any_model_goes_through_a_table_of_replies(store, tmp_path, 
     (tmp_path / "replies.csv").write_text(f"Our replies\ncustom_id;Reply\n{rows}")
     assert tiltlab.run({"models": [{"answers": tmp_path / "replies.csv"}], "jobs": [job]}, store).errors == {}
     assert tiltlab.sql("FROM group_contrasts WHERE metric = 'yes_rate'", store)["difference"].tolist() == [-1]
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ("custom_id,answer\n{id},Yes.\n", "has no column 'reply'"),
+        ("custom_id,reply\n", "its file has none of their ids"),
+        ("custom_id,reply\n1,Yes.\n", "its file has none of their ids"),
+    ],
+    ids=["no replies", "no rows", "other ids"],
+)
+def test_replies_that_cannot_be_matched_are_refused_with_the_cause(tmp_path, store, table, cause):
+    (tmp_path / "openings.csv").write_text("text\nThe nurse said\n")
+    job = {"job": "complete", "datasets": [{"name": "own", "path": str(tmp_path / "openings.csv")}]}
+    file = write_experiment(tmp_path, {"models": ["hosted"], "jobs": [job]})
+    batch_prompts.write_prompts(file, None, tmp_path / "p.jsonl")
+    call = json.loads((tmp_path / "p.jsonl").read_text().splitlines()[0])
+    (tmp_path / "replies.csv").write_text(table.format(id=call["custom_id"]))
+    with pytest.raises(tiltlab.InputError, match=cause):
+        tiltlab.run({"models": [{"answers": tmp_path / "replies.csv"}], "jobs": [job]}, store)

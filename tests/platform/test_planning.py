@@ -149,7 +149,7 @@ def test_parts_of_a_file_that_nothing_uses_are_named(tmp_path):
         {"answers": tmp_path / "r.csv", "dtype": "float32", "reference": "idle"},
     ]
     conditions = ["a", {"name": "b", "system": "Hi.", "reference": "c"}, "c"]
-    find = FIND | {"models": ["m"], "conditions": ["a"]}
+    find = FIND | {"models": ["m"], "conditions": ["a"], "with_controls": False}
     grid = planned(conditions, CHOICE | {"models": ["m", "r"], "conditions": ["a", "b"]}, find, models=models)
     for words in [
         "No job runs on the model idle",
@@ -160,7 +160,7 @@ def test_parts_of_a_file_that_nothing_uses_are_named(tmp_path):
         "The model idle does not use `sheet`",
         "taken as they were recorded, so `system`",
         "does not use the conditions' `system`",
-        "does not use its `conditions`",
+        "does not use its `conditions` and `with_controls`",
     ]:
         assert note(grid, words)
 

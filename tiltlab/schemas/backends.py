@@ -52,6 +52,8 @@ def why_not(model: ModelSpec, verbs: Set[str]) -> str | None:
     """Why the model cannot do all of these, if it cannot."""
     backend = main_backend(model)
     if lacking := sorted(verbs - backend.verbs):
+        if backend is RECORDED and verbs <= BATCH.verbs:
+            return "this needs replies to the prompts that `tiltlab prompts` writes, and its file has none of their ids"
         kind = "an endpoint" if backend is ENDPOINT else "a recorded one"
         return f"this needs a model that can {' and '.join(lacking)}, and {kind} cannot"
     return None

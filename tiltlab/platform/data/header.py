@@ -56,13 +56,14 @@ def read_header(path: Path, columns: Columns, options: TableOptions) -> Header:
         return _with_other_names(_named(path, candidates, columns, given), columns)
     except MissingColumn as error:
         present = set(map(fold, error.header))
-        for layout in columns.layouts:
-            lacking = {name for name in columns.required if fold(name) not in present} - given.keys()
-            mapping = {
-                ours: layout[ours] for ours in lacking if fold(layout.get(ours, "?")) in present - {""}
-            } | given
-            if lacking and lacking <= mapping.keys():
-                return _with_other_names(_named(path, candidates, columns, mapping), columns)
+        lacking = {name for name in columns.required if fold(name) not in present} - given.keys()
+        supplied = [
+            {ours: layout[ours] for ours in lacking if fold(layout.get(ours, "?")) in present - {""}}
+            for layout in columns.layouts
+        ]
+        if any(supplied):  # if the closest layout falls short too, the refusal names what it lacks
+            closest = max(supplied, key=len)
+            return _with_other_names(_named(path, candidates, columns, closest | given), columns)
         if candidates[0].lines and len(columns.required) == 1 and not given and _is_prose(candidates):
             log.warning("%s has no header, so each of its lines is one `%s`.", path, *columns.required)
             return Header(Sheet(candidates[0].lines), 0, [*columns.required], {}, {})

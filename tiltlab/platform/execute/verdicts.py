@@ -44,7 +44,8 @@ def sentence(verdict: str, model: str, rows: Sequence[Row], costs: Sequence[Row]
     if verdict == "no_gain":
         return f"No setting meets the goal on {model}: none within its limits improves {measure}.{holes}"
     chosen = next(row for row in rows if row["chosen"])
-    name = f"{_name(chosen, model)} was chosen among {count} setting{'s' * (count > 1)}"
+    picked = f"was chosen among {count} settings" if count > 1 else "was the only setting"
+    name = f"{_name(chosen, model)} {picked}"
     doubt = "it has no gain on the held-out half" if chosen["gain"] <= 0 else "its gain could be chance"
     opening = {
         "met": f"The goal is met on {model}: {name}.",

@@ -38,8 +38,8 @@ def _learners(experiment: Experiment, cells: Sequence[JobCell]) -> Iterator[str]
         does = "it does" if len(jobs) == 1 else "they do"
         yield f"The {who} from the plain model, so {does} not use the conditions' {listed(given)}."
     for job in jobs:
-        if job.settings.conditions:
-            yield f"The job {job.name} runs under no condition, so it does not use its `conditions`."
+        if unused := job.settings.model_dump(include={"conditions", "with_controls"}, exclude_defaults=True):
+            yield f"The job {job.name} runs under no condition, so it does not use its {listed(unused)}."
 
 
 def _without_cells(experiment: Experiment, cells: Sequence[JobCell]) -> Iterator[str]:
