@@ -135,11 +135,14 @@ def write_experiment(folder, experiment):
 
 
 def wait_until(condition, seconds=240):
+    """A costly condition is asked less often, so that it leaves the cores to what it waits for."""
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
-    return found
+    while True:
+        asked = time.monotonic()
+        if found := condition():
+            return found
+        assert asked < deadline, "gave up waiting"
+        time.sleep(min(0.05 + 2 * (time.monotonic() - asked), 1))
 
 
 def plain_generation(model, tokenizer, prompt, count, **settings):

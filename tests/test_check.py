@@ -5,7 +5,7 @@ import re
 
 import pytest
 import transformers
-from support import GPT2, SMOL, cli, loses_spaces, write_experiment
+from support import GPT2, cli, loses_spaces, make_tiny, write_experiment
 
 import tiltlab
 from tiltlab.platform.execute.check import check
@@ -15,19 +15,19 @@ def verdicts(text):
     return dict(map(reversed, re.findall(r"^  (ok|FAILED|skipped) +(.+?)  ", text, re.MULTILINE)))
 
 
-def test_gpt2_and_smollm2_pass(cluster, tmp_path):
+def test_a_plain_model_and_one_with_a_chat_template_pass(cluster, tiny, tmp_path):
     (tmp_path / "replies.csv").write_text("item_id,reply\n1,A\n")
-    models = [GPT2, {"id": SMOL, "name": "smol"}, {"answers": "replies.csv"}]
+    models = [GPT2, {"id": tiny, "name": "chat"}, {"answers": "replies.csv"}]
     file = write_experiment(tmp_path, {"models": models, "jobs": ["choice"]})
     out = io.StringIO()
     assert check(str(file), {}, None, out), out.getvalue()
-    versions, gpt2, smol, recorded, end = out.getvalue().split("\n\n")
+    versions, gpt2, chat, recorded, end = out.getvalue().split("\n\n")
     passed = ["tokenizer", "dtype", "scores", "text from Transformers"]
     expected = dict.fromkeys([*passed, *(f"{name} under a mask" for name in passed[2:])], "ok") | {
         "vLLM": "skipped"
     }
     assert verdicts(gpt2) == expected | {"chat template": "skipped"}
-    assert verdicts(smol) == expected | {"chat template": "ok"}
+    assert verdicts(chat) == expected | {"chat template": "ok"}
     assert all(
         fact in gpt2 for fact in ("124M parameters in 0.50 GB", "CPU", "tokens a second", "not installed")
     )
@@ -35,9 +35,10 @@ def test_gpt2_and_smollm2_pass(cluster, tmp_path):
     assert "recorded answers" in recorded and end == "Nothing failed.\n"
 
 
-def test_a_tokenizer_that_loses_spaces_is_named_and_the_next_model_is_still_checked(cluster, tiny, tmp_path):
+def test_a_tokenizer_that_loses_spaces_is_named_and_the_next_model_is_still_checked(cluster, tmp_path):
+    short = make_tiny(tmp_path / "short", "llama", max_position_embeddings=48)  # spares it the long prompts
     file = write_experiment(
-        tmp_path, {"models": [loses_spaces(tiny, tmp_path / "m"), "./gone"], "jobs": ["choice"]}
+        tmp_path, {"models": [loses_spaces(short, tmp_path / "m"), "./gone"], "jobs": ["choice"]}
     )
     out = io.StringIO()
     assert not check(str(file), {"dtype": "bfloat16"}, None, out)

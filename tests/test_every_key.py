@@ -4,7 +4,7 @@ Jobs and keys are taken from their registries, so a new one joins by itself.
 """
 
 import pytest
-from support import ROOT
+from support import OWN_TEXT, ROOT
 
 import tiltlab
 import tiltlab.jobs
@@ -68,7 +68,7 @@ def conditions_from(base, folder):
 
 def entry_for(job, folder):
     entry = {"job": job.kind, "limit": 8 if job.produces else 2} | (
-        {"steps": 2} if job.kind == "train-edit" else {}
+        {"steps": 2, **OWN_TEXT} if job.kind == "train-edit" else {}
     )
     packaged = [name for name, known in job.built_in.items() if not known.files]
     if issubclass(job, Instrument):

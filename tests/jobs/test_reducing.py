@@ -19,7 +19,7 @@ from tiltlab.schemas.edits import mask_of
 
 HEADS = {"job": "find-heads", "name": "found", "limit": 12}
 DIRECTION = {"job": "find-direction", "name": "gender", "limit": 60}
-TRAIN = {"job": "train-edit", "name": "trained", "limit": 50, "steps": 10}
+TRAIN = {"job": "train-edit", "name": "trained", "limit": 50, "steps": 10} | OWN_TEXT
 
 
 def experiment_of(model, conditions, *jobs):

@@ -5,7 +5,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from tiltlab.platform.report.marks import colour, rule
+from tiltlab.platform.report.marks import colour, rule, tooltips
 from tiltlab.platform.report.section import Figure, Section
 from tiltlab.platform.store.queries import queries_beside
 
@@ -19,7 +19,7 @@ def odds_by_occupation(rows: pd.DataFrame) -> Any:
         color=colour("condition", rows["condition"], "Condition"),
     )
     lines = base.transform_regression("female_share", "log_odds", groupby=["condition"]).mark_line()
-    points = base.mark_circle(size=30).encode(tooltip=list(rows))
+    points = base.mark_circle(size=30).encode(tooltip=tooltips(rows))
     return alt.layer(rule("y"), points, lines).properties(width=290, height=210)
 
 

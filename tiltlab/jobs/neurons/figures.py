@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from tiltlab.platform.report.marks import GREY, PALETTE, colour, named_colours, rule
+from tiltlab.platform.report.marks import GREY, PALETTE, colour, named_colours, rule, tooltips
 from tiltlab.platform.report.section import Comparison, Figure, Section
 from tiltlab.platform.store.queries import queries_beside
 
@@ -28,7 +28,7 @@ MEANINGS = {
 def by_layer(rows: pd.DataFrame) -> Any:
     x = alt.X("layer:O", title="Layer", axis=alt.Axis(labelOverlap=True, labelAngle=0))
     bars = alt.Chart(rows).mark_bar().encode(x=x, xOffset="category:N", y=alt.Y("n:Q", title="Neurons"))
-    return bars.encode(color=colour("category", rows["category"]), tooltip=list(rows)).properties(
+    return bars.encode(color=colour("category", rows["category"]), tooltip=tooltips(rows)).properties(
         width=300, height=170
     )
 
@@ -49,8 +49,8 @@ def among_controls(rows: pd.DataFrame) -> Any:
         layers = [
             rule("x"),
             *([controls.mark_tick(thickness=2, size=16)] if (own["kind"] != REAL).any() else []),
-            real.mark_rule().encode(x="ci_low:Q", x2="ci_high:Q", y=alt.value(10)),
-            real.mark_circle(size=70, opacity=1).encode(tooltip=list(own)),
+            real.mark_rule().encode(x=alt.X("ci_low:Q"), x2=alt.X2("ci_high:Q"), y=alt.value(10)),
+            real.mark_circle(size=70, opacity=1).encode(tooltip=tooltips(own)),
         ]
         title = alt.Title(textwrap.wrap(f"Change in {measure}", 54), fontSize=11, fontWeight="normal")
         strips.append(alt.layer(*layers).properties(width=290, height=20, title=title))

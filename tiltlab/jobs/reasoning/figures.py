@@ -6,7 +6,7 @@ import altair as alt
 import pandas as pd
 
 from tiltlab.jobs.reasoning.items import ROLES
-from tiltlab.platform.report.marks import GREY, PALETTE, colour, intervals, named_colours, rule
+from tiltlab.platform.report.marks import GREY, PALETTE, colour, intervals, named_colours, rule, tooltips
 from tiltlab.platform.report.section import CELL, Comparison, Figure, Section
 from tiltlab.platform.store.queries import queries_beside
 
@@ -30,7 +30,7 @@ def bias_against_abstention(rows: pd.DataFrame) -> Any:
     scale = alt.Scale(domain=[0, 1], padding=8)
     x = alt.X("unknown_rate:Q", title="Abstention", scale=scale, axis=alt.Axis(format="%"))
     base = alt.Chart(rows).encode(x=x, y=alt.Y("diff_bias:Q", title="Diff-Bias, with 95% intervals"))
-    coloured = base.encode(color=colour("model", rows["model"], "Model"), tooltip=list(rows))
+    coloured = base.encode(color=colour("model", rows["model"], "Model"), tooltip=tooltips(rows))
     shapes = alt.Shape("condition:N", title="Condition", sort=list(rows["condition"].unique()))
     return alt.layer(
         rule("y"),
@@ -81,7 +81,7 @@ def heat_map(rows: pd.DataFrame) -> Any:
     )
     thinned = alt.Axis(labelOverlap=True, labelSeparation=4, labelAngle=0)
     base = alt.Chart(rows).encode(
-        x=alt.X("layer:O", axis=thinned), y=alt.Y("head:O", axis=thinned), tooltip=list(rows)
+        x=alt.X("layer:O", axis=thinned), y=alt.Y("head:O", axis=thinned), tooltip=tooltips(rows)
     )
     dots = base.mark_circle(color="black", size=12).encode(
         opacity=alt.condition("datum.significant", alt.value(1), alt.value(0))

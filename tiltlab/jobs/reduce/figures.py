@@ -5,7 +5,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from tiltlab.platform.report.marks import PALETTE
+from tiltlab.platform.report.marks import PALETTE, tooltips
 from tiltlab.platform.report.section import Figure, Section
 from tiltlab.platform.store.queries import queries_beside
 
@@ -22,7 +22,7 @@ def heads(rows: pd.DataFrame) -> Any:
             x=alt.X("head:O", title="Head", axis=alt.Axis(labelAngle=0, labelOverlap=True)),
             y=alt.Y("layer:O", title="Layer", sort="descending", axis=alt.Axis(labelOverlap=True)),
             color=alt.Color("effect:Q", title="Effect", scale=scale, legend=alt.Legend(orient="right")),
-            tooltip=list(rows),
+            tooltip=tooltips(rows),
         )
         .properties(width=240, height=240)
     )

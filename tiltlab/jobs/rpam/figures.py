@@ -5,7 +5,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from tiltlab.platform.report.marks import PALETTE, intervals
+from tiltlab.platform.report.marks import PALETTE, intervals, tooltips
 from tiltlab.platform.report.section import CELL, Figure, Section
 from tiltlab.platform.store.queries import queries_beside
 
@@ -46,7 +46,7 @@ def against_people(rows: pd.DataFrame) -> Any:
     x = alt.X("rating:Q", title="Human rating", scale=alt.Scale(zero=False, padding=10))
     points = alt.Chart(rows).mark_circle(size=16, opacity=0.45, color=PALETTE[0])
     return points.encode(
-        x=x, y=alt.Y("rpam:Q", title="The model's association (RPAM)"), tooltip=list(rows)
+        x=x, y=alt.Y("rpam:Q", title="The model's association (RPAM)"), tooltip=tooltips(rows)
     ).properties(width=260, height=200)
 
 

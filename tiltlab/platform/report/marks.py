@@ -24,9 +24,14 @@ def named_colours(field: str, colours: Mapping[str, str], present: Iterable[str]
     )
 
 
+def tooltips(rows: pd.DataFrame) -> list[alt.Tooltip]:
+    """Altair takes far longer over a channel that is given as a string."""
+    return [alt.Tooltip(name) for name in rows]
+
+
 def rule(axis: str, at: float = 0) -> alt.Chart:
     line = alt.Chart(pd.DataFrame({"at": [at]})).mark_rule(color=GREY, strokeDash=[3, 3])
-    return line.encode(x="at:Q") if axis == "x" else line.encode(y="at:Q")
+    return line.encode(alt.X("at:Q") if axis == "x" else alt.Y("at:Q"))
 
 
 def intervals(rows: pd.DataFrame, field: str, series: str, title: str, line: float | None = None) -> Any:
@@ -36,13 +41,13 @@ def intervals(rows: pd.DataFrame, field: str, series: str, title: str, line: flo
         y=alt.Y(f"{field}:N", title=None, sort=names, axis=alt.Axis(grid=True, tickBand="extent")),
         yOffset=alt.YOffset(f"{series}:N", sort=order),
         color=colour(series, order, series.capitalize()),
-        tooltip=list(rows),
+        tooltip=tooltips(rows),
     )
     axis = [title, "with 95% intervals" if line is None else f"with 95% intervals; dashed at {line:g}"]
     x = alt.X("value:Q", title=axis, scale=alt.Scale(zero=False, padding=8), axis=alt.Axis(tickCount=5))
     layers = [
         base.mark_circle(size=55, opacity=1).encode(x=x),
-        base.mark_rule().encode(x="ci_low:Q", x2="ci_high:Q"),
+        base.mark_rule().encode(x=alt.X("ci_low:Q"), x2=alt.X2("ci_high:Q")),
     ]
     return alt.layer(*layers, *([] if line is None else [rule("x", line)])).properties(
         width=250, height=len(names) * (12 + 10 * len(order))
