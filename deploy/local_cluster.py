@@ -38,18 +38,19 @@ def main() -> None:
         os.environ.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
         os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
         os.environ.update(QUIET | LOOPBACK | access | {"HOME": home, "RAY_TMPDIR": home})
+        # Below `uv run`, Ray would copy the current folder for every job and build a new environment in it.
+        os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
 
         from ray.cluster_utils import Cluster
 
         node = {"num_cpus": options.cpus, "num_gpus": options.gpus, "object_store_memory": 200 << 20}
+        node["dashboard_agent_listen_port"] = 0  # any that is free
         port = free_port()
         cluster = Cluster()
         try:
-            cluster.add_node(
-                **node, include_dashboard=True, dashboard_port=port, dashboard_agent_listen_port=free_port()
-            )
+            cluster.add_node(**node, include_dashboard=True, dashboard_port=port)
             # Nodes that share a temporary folder delete each other's copy of a job's files.
-            cluster.add_node(**node, dashboard_agent_listen_port=free_port(), temp_dir=f"{home}/w")
+            cluster.add_node(**node, temp_dir=f"{home}/w")
             # A job joins the cluster that this file names in its node's folder. Without the file it would
             # take any Ray on the machine. Ray writes the head's, in the folder that RAY_TMPDIR keeps private.
             (Path(home) / "w/ray_current_cluster").write_text(cluster.address)

@@ -67,11 +67,16 @@ def test_a_stopped_and_resubmitted_job_uses_both_nodes_and_equals_a_local_run(
 
 
 def test_a_job_joins_its_own_cluster_beside_another(two_nodes, other_cluster):
-    """Ray's job supervisor resolves `auto` among all the clusters on the machine, on whichever node it runs."""
-    script = "import ray; print('joined', ray.init('auto').address_info['gcs_address'])"
+    """Ray's job supervisor resolves `auto` among all the clusters on the machine, on whichever node it runs.
+
+    The job also stays in this folder. Below `uv run`, Ray's default is a copy with an environment of its own.
+    """
+    script = (
+        "import os, ray; print('joined', ray.init('auto').address_info['gcs_address'], 'in', os.getcwd())"
+    )
     for _ in range(4):  # jobs that ask for a core are spread over the nodes
         done = ray_job(two_nodes, "submit", "--entrypoint-num-cpus", 1, "--", sys.executable, "-c", script)
-        assert f"joined {two_nodes['RAY_ADDRESS']}" in done.stdout, done.stdout
+        assert f"joined {two_nodes['RAY_ADDRESS']} in {Path.cwd()}" in done.stdout, done.stdout
 
 
 def test_a_store_in_the_temporary_folder_is_refused(two_nodes, project):
