@@ -15,6 +15,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 
 from benchmarks.architectures import ARCHITECTURES, save_tiny
 from tiltlab.actors.transformers.loading import auto_class
@@ -64,6 +65,11 @@ def loses_spaces(source, folder):
         folder
     )
     return str(folder)
+
+
+def commit_of(repository):
+    """The commit that tiltlab would pin. Stock vLLM asks the hub in another way, and a mirror may differ."""
+    return Path(hf_hub_download(repository, "config.json")).parent.name
 
 
 def weights_of(source, **options):

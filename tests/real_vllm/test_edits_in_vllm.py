@@ -1,10 +1,11 @@
 """Edits in real vLLM, and exports in stock vLLM. Each runs in a process of its own, since vLLM changes Transformers."""
 
 import os
+from pathlib import Path
 
 import pytest
 from edit_support import every_kind
-from support import ROOT, SMOL, make_tiny, weights_of
+from support import ROOT, SMOL, commit_of, make_tiny, weights_of
 
 import tiltlab
 from tiltlab.actors.replica import Replica
@@ -24,7 +25,9 @@ def apart(function, *arguments):
     import ray
 
     paths = os.pathsep.join(str(ROOT / folder) for folder in (".", "tests", "tests/real_vllm"))
-    options = {"max_calls": 1, "num_cpus": 0, "runtime_env": {"env_vars": {"PYTHONPATH": paths}}}
+    # The cluster has a private home, where a hub model would be downloaded again.
+    variables = {"PYTHONPATH": paths, "HOME": str(Path.home())}
+    options = {"max_calls": 1, "num_cpus": 0, "runtime_env": {"env_vars": variables}}
     return ray.get(ray.remote(**options)(function).remote(*arguments))
 
 
@@ -60,7 +63,8 @@ def in_stock_vllm(adapter):
     import vllm
     from vllm.lora.request import LoRARequest
 
-    llm = vllm.LLM(SMOL, dtype="float32", enable_lora=True, **ON_A_CPU | {"kv_cache_memory_bytes": 1 << 28})
+    options = ON_A_CPU | {"kv_cache_memory_bytes": 1 << 28}
+    llm = vllm.LLM(SMOL, revision=commit_of(SMOL), dtype="float32", enable_lora=True, **options)
     sampling = vllm.SamplingParams(temperature=0, max_tokens=10)
     return [
         reply.outputs[0].text

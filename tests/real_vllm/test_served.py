@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, SMOL, wait_until
+from support import ROOT, SMOL, commit_of, wait_until
 
 import tiltlab
 from tiltlab.platform.execute.cluster import LOOPBACK, QUIET
@@ -27,6 +27,7 @@ def address(tmp_path_factory):
     )
     settings = os.environ | QUIET | LOOPBACK | {"VLLM_API_KEY": KEY, "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
     command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", SMOL, *options.split()]
+    command += ["--revision", commit_of(SMOL)]
     log = tmp_path_factory.mktemp("server") / "log"
     with (
         log.open("w") as out,
