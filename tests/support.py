@@ -15,7 +15,6 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from huggingface_hub import hf_hub_download
 
 from benchmarks.architectures import ARCHITECTURES, save_tiny
 from tiltlab.actors.transformers.loading import auto_class
@@ -69,7 +68,9 @@ def loses_spaces(source, folder):
 
 def commit_of(repository):
     """The commit that tiltlab would pin. Stock vLLM asks the hub in another way, and a mirror may differ."""
-    return Path(hf_hub_download(repository, "config.json")).parent.name
+    from tiltlab.platform.execute.models import _commit
+
+    return _commit(repository, None, "config.json")
 
 
 def weights_of(source, **options):
