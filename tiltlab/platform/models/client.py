@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import wait
-from statistics import mean
 
 from tiltlab.platform.models import direct_replies as direct
 from tiltlab.platform.models.cache import Cache
@@ -91,9 +90,11 @@ class Client:
             del self._pending[work]
 
     def _until_done(self, batches: Collection[Batch]) -> Iterator[float]:
-        while wait([batch.done for batch in batches], POLL).not_done:
-            self._cache.stop.check()
-            yield mean(1 if batch.done.done() else batch.share for batch in batches)
+        """One at a time. An endpoint has a batch for each call, and watching them all would slow the calls."""
+        for awaited in batches:
+            while wait([awaited.done], POLL).not_done:
+                self._cache.stop.check()
+                yield sum(batch.share for batch in batches) / len(batches)
         yield 1
 
     def _workers_of(self, backend: Backend) -> Workers:

@@ -45,8 +45,11 @@ class Calls(Workers):
         self._thread = cache.stop.thread(self._run)
 
     def put(self, batches: Iterable[Batch]) -> None:
+        self._loop.call_soon_threadsafe(self._enqueue, list(batches))
+
+    def _enqueue(self, batches: list[Batch]) -> None:
         for batch in batches:
-            self._loop.call_soon_threadsafe(self._queue.put_nowait, batch)
+            self._queue.put_nowait(batch)
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._main.cancel)
@@ -161,4 +164,4 @@ class Calls(Workers):
                 self._cache.keep(Generate, self._model.identity, replies, None, lasting)
         page.unlink(missing_ok=True)
         for batch, _ in replied:
-            batch.done.set_result(None)
+            batch.finish()

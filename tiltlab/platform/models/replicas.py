@@ -188,9 +188,7 @@ def _halves(whole: Batch) -> list[Batch]:
         Batch(whole.works[half], whole.requests[half], whole.intervention, losses=1)
         for half in (slice(middle), slice(middle, None))
     )
-    first.done.add_done_callback(
-        lambda _: second.done.add_done_callback(lambda _: whole.done.set_result(None))
-    )
+    first.done.add_done_callback(lambda _: second.done.add_done_callback(lambda _: whole.finish()))
     return [first, second]
 
 

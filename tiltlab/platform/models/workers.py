@@ -23,8 +23,13 @@ class Batch:
     requests: list[Request]
     intervention: Intervention | None
     losses: int = 0  # replicas that died or hung on it
-    share: float = 0  # of the steps of a long request
-    done: Future[None] = field(default_factory=Future)  # once its replies are in the cache
+    share: float = 0  # of its work that is done
+    done: Future[None] = field(default_factory=Future)
+
+    def finish(self) -> None:
+        """Once its replies are in the cache."""
+        self.share = 1
+        self.done.set_result(None)
 
 
 class Workers(ABC):
@@ -44,7 +49,7 @@ class Workers(ABC):
         for work, reply in zip(batch.works, replies, strict=True):
             reply.work = work
         self._cache.keep(type(batch.requests[0]), self._model.identity, replies, node)
-        batch.done.set_result(None)
+        batch.finish()
 
     def _show(self, batch: Batch, step: Step) -> None:
         batch.share = step.done / step.total
