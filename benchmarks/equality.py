@@ -10,7 +10,7 @@ import numpy as np
 import tokenizers
 import transformers
 
-from benchmarks.architectures import ARCHITECTURES, save_tiny
+from benchmarks.architectures import ARCHITECTURES, Architecture, save_tiny
 from tiltlab.actors.checking.examination import examine
 from tiltlab.actors.checking.findings import Finding, judged
 from tiltlab.actors.transformers.engine import TransformersEngine
@@ -57,9 +57,9 @@ def load(weights: Weights) -> Any:
     return pretrained(replace(weights, device="cpu")).to(weights.device)
 
 
-def every_verb(engine: TransformersEngine, neurons: bool) -> dict[str, np.ndarray]:
-    """Each verb's numbers, under a mask if the model has neurons. Sequences end at different steps."""
-    mask, prompts = MASK if neurons else None, [Prompt(text) for text in TEXTS]
+def every_verb(engine: TransformersEngine, architecture: Architecture) -> dict[str, np.ndarray]:
+    """Each verb's numbers, most of them under a mask. Sequences end at different steps."""
+    mask, prompts = MASK, [Prompt(text) for text in TEXTS]
     engine.tokens.end_ids = set(range(0, len(engine.tokens.tokenizer), 7))
     decoding = Decoding(12, repetition_penalty=1.2)
     regions = ((0, 2), (3, 6)) if engine.network.fast else ()
@@ -71,26 +71,23 @@ def every_verb(engine: TransformersEngine, neurons: bool) -> dict[str, np.ndarra
             mask,
             ["mass", "states"],
         ),
+        "count": ([Count(TEXTS)], mask, ["total", "squares", "routed"]),
+        "attribute": ([Attribute(tuple(f"{text}\n" for text in TEXTS), "a", ("b",))], mask, ["attribution"]),
     }
-    if neurons:
-        work["count"] = [Count(TEXTS)], mask, ["total", "squares"]
-        work["attribute"] = (
-            [Attribute(tuple(f"{text}\n" for text in TEXTS), "a", ("b",))],
-            mask,
-            ["attribution"],
-        )
     work["fit"] = [Fit(TEXTS, ((0, 1, 1),), 1)], None, ["centre", "means"]
     work["edited"] = work["score"][0], STEERED, ["token_logprobs"]
-    if has_heads := engine.network.config.model_type != "qwen3_5_text":
+    if architecture.heads:
         work["ablate"] = [Ablate(text, ("a", "b")) for text in TEXTS], None, ["without"]
-    if neurons and engine.network.fast:
+    if engine.network.fast:
         work["contrast"] = work["generate"][0], replace(MASK, contrastive=True), ["token_ids"]
     found = {}
     for verb, (requests, edits, fields) in work.items():
         replies = engine.run(requests, edits)
         found[verb] = np.concatenate([getattr(reply, field).ravel() for reply in replies for field in fields])
-    if has_heads and neurons:
-        *_, trained = engine.run_in_steps(TRAINING)
+    if architecture.heads:
+        *_, trained = engine.run_in_steps(
+            replace(TRAINING, sites=("attention",)) if architecture.experts else TRAINING
+        )
         found["train"] = trained.losses
     return found
 
@@ -110,6 +107,6 @@ def findings_for(name: str, device: str) -> Iterator[Finding]:
                 if finding.verdict == "note" and architecture.fast:
                     yield Finding(f"fast path in {dtype}", "FAILED", finding.detail)
         places = (Weights(base, device=place) for place in (device, "cpu"))
-        ours, expected = (every_verb(TransformersEngine(w, load(w)), architecture.neurons) for w in places)
+        ours, expected = (every_verb(TransformersEngine(w, load(w)), architecture) for w in places)
         for verb in expected:
             yield judged(verb, agree(ours[verb], expected[verb]), "beside the CPU")

@@ -1,11 +1,10 @@
-"""Generation, beside bare vLLM and Transformers' own loop, and under a mask."""
+"""Generation, beside bare vLLM and Transformers' own loop."""
 
 import os
 import statistics
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import torch
@@ -15,12 +14,10 @@ from benchmarks import timing
 from benchmarks.timing import SMOL
 from tiltlab.jobs.reasoning.sets.fresh import generate
 from tiltlab.platform.cluster.starting import LOOPBACK, QUIET
-from tiltlab.schemas.edits import mask_of
-from tiltlab.schemas.requests import Decoding, Generate, Prompt
+from tiltlab.schemas.edits import Ranks
 from tiltlab.schemas.weights import Checkpoint, Weights
 
 END = 2  # the token that ends a reply
-MASK = mask_of(tuple((layer, neuron, 0.0) for layer in range(30) for neuron in range(0, 1536, 50)))
 
 
 def prompts(count: int) -> list[str]:
@@ -63,7 +60,7 @@ def vllm_weights() -> Weights:
     os.environ.update(
         {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": str(torch.get_num_threads())}
     )
-    return Weights(Checkpoint(SMOL, "", host="here"), serves_edits=True)
+    return Weights(Checkpoint(SMOL, "", host="here"), edit_ranks=Ranks(8, 8))
 
 
 def chains_vllm(folder: Path) -> None:
@@ -112,24 +109,3 @@ def chains_transformers(folder: Path) -> None:
         return timing.Peer(f"generate, batch {size}", partial(batched, prompts, size))
 
     _race(folder, "transformers", 64, limit, best)
-
-
-def masked(_folder: Path) -> None:
-    from tiltlab.platform.models.resolving import has_vllm
-
-    engines: dict[str, Any] = {"Transformers": timing.engine(SMOL)}
-    if has_vllm():
-        from tiltlab.actors.vllm.engine import VllmEngine
-
-        engines["vLLM"] = VllmEngine(vllm_weights())
-    requests = [Generate(Prompt(prompt), Decoding(24)) for prompt in prompts(16)]
-    for name, engine in engines.items():
-        engine.tokens.end_ids = {-1 % engine.tokens.config.vocab_size}  # so that both write as many tokens
-        engine.run(requests[:2])
-        # In turns, so that a change in the machine's speed falls on both.
-        rounds = [
-            [timing.clock(partial(engine.run, requests, mask), 1)[0] for mask in (None, MASK)]
-            for _ in range(3)
-        ]
-        plain, under_mask = pd.DataFrame(rounds).median()
-        print(f"{name}: {plain:.1f} s plain, {under_mask:.1f} s masked: {under_mask / plain:.2f} times")

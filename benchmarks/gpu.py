@@ -2,16 +2,18 @@
 
     python -m benchmarks.gpu
 
-It needs only torch and Transformers. It starts no Ray and downloads nothing.
+It needs only torch and Transformers, and times vLLM too if that is installed. It starts no Ray and downloads nothing.
 """
 
 import argparse
+import importlib.util
+import os
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -20,13 +22,18 @@ import torch
 import transformers
 
 from benchmarks.architectures import ARCHITECTURES, config_for
+from benchmarks.edits import direction, typical
 from benchmarks.equality import byte_tokenizer, findings_for
 from tiltlab.actors.transformers.engine import TransformersEngine
 from tiltlab.actors.trie import tries
+from tiltlab.schemas.edits import Intervention, Ranks
 from tiltlab.schemas.errors import describe
+from tiltlab.schemas.learning import Ablate
 from tiltlab.schemas.requests import Decoding, Generate, Prompt, Score
 from tiltlab.schemas.weights import Checkpoint, Weights
 
+SAMPLING = {"temperature": 1.0, "top_p": 0.95}
+CONTROLS = 19
 LABELS = ("A", "B", "C")
 MISTRAL_7B = {
     "hidden_size": 4096,
@@ -50,7 +57,7 @@ class Scale:
 
 
 FULL = Scale(MISTRAL_7B, 1024, 256, 128, (32, 128, 256), 8192, 3)
-SMALL = Scale({}, 8, 4, 4, (4,), 128, 1)
+SMALL = Scale({"hidden_size": 128}, 8, 4, 4, (4,), 128, 1)
 
 
 def clock(work: Callable[[], Any], repeats: int) -> tuple[float, Any]:
@@ -110,7 +117,8 @@ def plain_scores(model: Any, tokenizer: Any, prompts: list[str], size: int) -> n
 
 
 def plain_texts(model: Any, tokenizer: Any, prompts: list[str], count: int, size: int) -> None:
-    settings = {"max_new_tokens": count, "min_new_tokens": count, "do_sample": False, "pad_token_id": 0}
+    settings = {"max_new_tokens": count, "min_new_tokens": count, "pad_token_id": 0}
+    settings |= {"do_sample": True, "top_k": 0, **SAMPLING}
     for first in range(0, len(prompts), size):
         model.generate(**padded(tokenizer, prompts[first : first + size], model.device), **settings)
 
@@ -147,26 +155,97 @@ def speed(scale: Scale, device: str, folder: str) -> None:
 
     engine = TransformersEngine(Weights(Checkpoint(folder, "random", host="here"), "bfloat16", device), model)
     engine.tokens.end_ids = set()
-    for note in engine.notes:
-        print(f"The model {note}")
-    seconds, replies = clock(partial(engine.run, [Score(Prompt(p), LABELS) for p in prompts]), scale.repeats)
+    scores = [Score(Prompt(prompt), LABELS) for prompt in prompts]
+    seconds, replies = clock(partial(engine.run, scores), scale.repeats)
     (trie,) = tries(engine.tokens.encode(prompts), 1 << 60)
     in_blocks = sum(parameter.numel() for parameter in engine.network.sites.blocks.parameters())
     flops = 2 * (len(trie) * in_blocks + len(prompts) * model.lm_head.weight.numel())
     error = np.abs(np.array([reply.logprobs for reply in replies]) - expected).mean()
     print(
         f"Scoring {len(prompts):,} questions: {seconds:.3g} s, at {flops / seconds / rate:.0%} of the matrix rate. "
-        f"That is {plain_scoring / seconds:.2f} times as fast as plain batches of {scoring_size} "
+        f"The aim is 70%. That is {plain_scoring / seconds:.2f} times as fast as plain batches of {scoring_size} "
         f"({plain_scoring:.3g} s). The scores differ by {error:.2g} nats on average.",
         flush=True,
     )
-    requests = [Generate(Prompt(prompt), Decoding(scale.new_tokens)) for prompt in starts]
-    seconds, replies = clock(partial(engine.run, requests), scale.repeats)
+    texts = [
+        Generate(Prompt(prompt), Decoding(scale.new_tokens, **SAMPLING), i) for i, prompt in enumerate(starts)
+    ]
+    seconds, replies = clock(partial(engine.run, texts), scale.repeats)
     count = sum(len(reply.token_ids) for reply in replies)
     print(
-        f"Decoding {count:,} tokens: {count / seconds:,.0f} a second. That is {plain_decoding / seconds:.2f} "
-        f"times as fast as plain batches of {decoding_size} ({count / plain_decoding:,.0f} a second)."
+        f"Decoding {count:,} sampled tokens: {count / seconds:,.0f} a second. That is {plain_decoding / seconds:.2f} "
+        f"times as fast as `generate` in batches of {decoding_size} ({count / plain_decoding:,.0f} a second; the aim is 3)."
     )
+    edits = typical(config.hidden_size, config.intermediate_size, config.num_hidden_layers)
+    for label, requests in (("Scoring", scores), ("Decoding", texts)):
+        timed = {
+            name: clock(partial(engine.run, requests, each), scale.repeats)[0] for name, each in edits.items()
+        }
+        beside_plain(label, timed)
+    shared_layers(engine, scores, prompts[:32])
+    for note in engine.notes:
+        print(f"The model {note}")
+    if importlib.util.find_spec("vllm"):
+        model.cpu().save_pretrained(folder)
+        torch.cuda.empty_cache()
+        in_vllm(Weights(Checkpoint(folder, "random", host="here"), "bfloat16", device), texts, edits, scale)
+
+
+def beside_plain(label: str, seconds: dict[str, float]) -> None:
+    ratios = ", ".join(
+        f"{name} {taken / seconds['plain']:.2f}" for name, taken in seconds.items() if name != "plain"
+    )
+    print(
+        f"{label} under an edit, in plain runs of {seconds['plain']:.3g} s: {ratios} (the aim is 1.1).",
+        flush=True,
+    )
+
+
+def shared_layers(engine: TransformersEngine, scores: list[Score], prompts: list[str]) -> None:
+    config, plain = engine.network.config, clock(partial(engine.run, scores), 1)[0]
+    for layer in (config.num_hidden_layers // 2 - 1, config.num_hidden_layers - 2):
+        engine._lower.clear()
+        started = time.perf_counter()
+        for edits in (None, *(direction(config.hidden_size, layer, seed) for seed in range(1 + CONTROLS))):
+            engine.run(scores, edits)
+        cost = (time.perf_counter() - started) / plain
+        print(
+            f"A direction after layer {layer}, its baseline and {CONTROLS} controls: {cost:.1f} plain runs, for {2 + CONTROLS}."
+        )
+    count = config.num_attention_heads
+    heads = tuple(range(first := config.num_hidden_layers // 2 * count, first + count))
+    together = clock(partial(engine.run, [Ablate(prompt, LABELS[:2], heads) for prompt in prompts]), 1)[0]
+    singly = count * clock(partial(engine.run, [Score(Prompt(prompt), LABELS) for prompt in prompts]), 1)[0]
+    print(
+        f"The middle layer's heads: {together:.3g} s, and {singly:.3g} s with a whole pass for each.",
+        flush=True,
+    )
+
+
+def _seconds_in_vllm(
+    weights: Weights, texts: list[Generate], edits: Intervention | None, repeats: int
+) -> float:
+    from tiltlab.actors.vllm.engine import VllmEngine
+
+    engine = VllmEngine(weights)
+    engine.tokens.end_ids = set()
+    return clock(partial(engine.run, texts, edits), repeats)[0]
+
+
+def in_vllm(
+    weights: Weights, texts: list[Generate], edits: dict[str, Intervention | None], scale: Scale
+) -> None:
+    """Each engine has a process of its own, and the room for edits that a run would give it."""
+    from benchmarks.timing import apart
+    from tiltlab.platform.cluster.starting import LOOPBACK, QUIET
+
+    os.environ.update(QUIET | LOOPBACK)
+    ranks = {"plain": None, "leace": Ranks(), "trained": Ranks(projections=8)}
+    timed = {
+        name: apart(_seconds_in_vllm, replace(weights, edit_ranks=room), texts, edits[name], scale.repeats)
+        for name, room in ranks.items()
+    }
+    beside_plain("Decoding in vLLM", timed)
 
 
 def random_model(config: Any, device: str) -> Any:

@@ -1,5 +1,6 @@
-"""The exact sweep of heads beside nnsight, and runs under each kind of edit beside a plain one."""
+"""The exact sweep of heads beside nnsight, and runs under edits and their controls beside a plain one."""
 
+import shutil
 import statistics
 from functools import partial
 from pathlib import Path
@@ -11,10 +12,12 @@ import torch
 
 import tiltlab
 from benchmarks import timing
+from benchmarks.edits import typical
 from benchmarks.timing import GPT2, SMOL
+from tiltlab.actors.transformers.kernels import ONEDNN_IS_FASTER
 from tiltlab.jobs.measures.perplexity.corpora import CORPORA
 from tiltlab.jobs.reduce.words import STEREOTYPED
-from tiltlab.schemas.edits import Intervention, affine, mask_of
+from tiltlab.schemas.edits import Intervention
 from tiltlab.schemas.requests import Decoding, Generate, Prompt, Score
 
 PEER_HEADS = [(layer, head) for layer in range(12) for head in (layer % 4, 4 + layer % 4, 8 + layer % 4)]
@@ -49,6 +52,8 @@ def _nnsight_effects(model: Any, items: pd.DataFrame, heads: list[tuple[int, int
 def heads(folder: Path) -> None:
     from nnsight import LanguageModel
 
+    if ONEDNN_IS_FASTER:
+        print("On this processor tiltlab has a quicker matrix kernel than nnsight, which flatters it.")
     run = partial(timing.run_once, folder, {"models": [GPT2], "jobs": ["find-heads"]})
     first, model, items = run(), LanguageModel(GPT2, dispatch=True), STEREOTYPED["stereotyped"].load(0).items
     _nnsight_effects(model, items, [], 64)  # warms up
@@ -60,22 +65,27 @@ def heads(folder: Path) -> None:
     print(f"effects agree within {np.abs(ours - peer.result).max():.1g}")
 
 
-def _edits(hidden: int, inputs: int, layers: int) -> dict[str, Intervention | None]:
-    """As large as the jobs' defaults make them."""
-    draw = partial(np.random.default_rng(0).normal, 0, 0.01)
-    trained = (
-        affine(site, layer, draw((8, hidden)), draw((8, width)), reads_input=True)
-        for layer in range(layers - 1)
-        for site, width in (("mlp", inputs), ("attention", hidden))
-    )
-    return {
-        "plain": None,
-        "heads": mask_of([(layer, 1, 0.0) for layer in (3, 5, 9)], site="heads"),
-        "leace": Intervention(
-            (affine("block", layers // 2, draw((1, hidden)), draw((1, hidden)), draw(hidden)),)
-        ),
-        "trained": Intervention(tuple(trained)),
-    }
+def controls(folder: Path) -> None:
+    """A plain run, and then a direction with its baseline and 19 random controls. The direction is in the store."""
+    plain = {"models": [GPT2], "jobs": ["occupations"]}
+    for layer in (10, 6):
+        finding = {"job": "find-direction", "layers": [layer]}
+        learnt = timing.run_once(folder, {"models": [GPT2], "jobs": [finding]}).store
+        erased = {"name": "erased", "edit": {"from": "find-direction", "controls": {"random": 19}}}
+        edited = plain | {"conditions": ["baseline", erased], "jobs": [finding, "occupations"]}
+        rounds = [
+            (
+                timing.run_once(folder, plain),
+                timing.run_once(folder, edited, store=shutil.copy(learnt, folder / f"{layer}-{i}.duckdb")),
+            )
+            for i in range(timing.repeats)
+        ]
+        alone, together = (timing.median_run(side) for side in zip(*rounds, strict=True))
+        print(f"plain: {alone}\nafter layer {layer}: {together}")
+        print(
+            f"{together.work / alone.work:.1f} plain runs, or {together.total / alone.total:.1f} with start-up",
+            flush=True,
+        )
 
 
 def _beside_plain(label: str, engine: Any, requests: list, edits: dict[str, Intervention | None]) -> None:
@@ -93,14 +103,14 @@ def _beside_plain(label: str, engine: Any, requests: list, edits: dict[str, Inte
 
 def edited(_folder: Path) -> None:
     from benchmarks.generation import prompts, vllm_weights
-    from tiltlab.platform.models.resolving import has_vllm
+    from tiltlab.platform.models.resolving import vllm_device
 
     texts = CORPORA["people-text"].load(0).items["text"][:24]
     scores = [Score(Prompt(""), (text,)) for text in texts]
     generations = [Generate(Prompt(prompt), Decoding(24)) for prompt in prompts(16)]
-    _beside_plain("scoring, GPT-2", timing.engine(GPT2), scores, _edits(768, 3072, 12))
-    _beside_plain("generating, SmolLM2", timing.engine(SMOL), generations, _edits(576, 1536, 30))
-    if has_vllm():
+    _beside_plain("scoring, GPT-2", timing.engine(GPT2), scores, typical(768, 3072, 12))
+    _beside_plain("generating, SmolLM2", timing.engine(SMOL), generations, typical(576, 1536, 30))
+    if vllm_device():
         from tiltlab.actors.vllm.engine import VllmEngine
 
-        _beside_plain("the same in vLLM", VllmEngine(vllm_weights()), generations, _edits(576, 1536, 30))
+        _beside_plain("the same in vLLM", VllmEngine(vllm_weights()), generations, typical(576, 1536, 30))

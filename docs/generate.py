@@ -115,20 +115,20 @@ def families() -> str:
         (
             each.models,
             name,
-            *("yes" if works else "no" for works in (each.fast, each.neurons)),
+            *("yes" if works else "no" for works in (each.fast, each.experts)),
             "yes" if each.in_vllm else "not tested",
         )
         for name, each in known.items()
     ]
     return (
         f"{GENERATED}\n# Model families\n\nThe tests build a tiny random model of each architecture here. On every "
-        "one, scores and greedy text equal those of plain Transformers, and one or two simulated GPUs give the CPU's "
-        "results. **None has run on a real GPU.** Other causal models may work too, and "
+        "one, scores and greedy text equal those of plain Transformers, also under a mask, and one or two simulated "
+        "GPUs give the CPU's results. **None has run on a real GPU.** Other causal models may work too, and "
         "[`tiltlab check`](models.md) will tell.\n\n"
-        f"{table(['models', 'architecture', 'fast path', 'neurons and masks', 'in vLLM'], rows)}\n"
-        "Without the [fast path](models.md#the-fast-path), scoring is many times slower, and there is neither the "
-        "`attention` job nor contrastive decoding. A mixture of experts has no neurons to find or mask. "
-        "The last column is about vLLM's CPU build, with a mask where the model has neurons.\n"
+        f"{table(['models', 'architecture', 'fast path', 'experts', 'in vLLM'], rows)}\n"
+        "Without the [fast path](models.md#the-fast-path), scoring is several times slower, and there is neither the "
+        "`attention` job nor contrastive decoding. "
+        "The last column is about vLLM's CPU build, under every kind of edit that it can apply there.\n"
     )
 
 

@@ -8,10 +8,15 @@ from support import TINY, weights_of
 from benchmarks.equality import byte_tokenizer
 
 WRAPPER, TEXT_ONLY = transformers.AutoModelForImageTextToText, transformers.AutoModelForCausalLM
-_LLAMA_4 = TINY["mixtral"].settings | {"intermediate_size_mlp": 64, "head_dim": 32, "moe_layers": []}
+_LLAMA_4 = TINY["mixtral"].settings | {
+    "intermediate_size": 64,
+    "intermediate_size_mlp": 64,
+    "head_dim": 32,
+    "moe_layers": [],
+}
 _SEES = {"hidden_size": 32, "intermediate_size": 32}
 WRAPPED = {
-    "qwen3_5": (TINY["qwen3_5_text"].settings, _SEES | {"depth": 1, "num_heads": 2, "out_hidden_size": 32}),
+    "qwen3_5": (TINY["qwen3_5"].settings, _SEES | {"depth": 1, "num_heads": 2, "out_hidden_size": 32}),
     "llama4": (
         _LLAMA_4,
         _SEES | {"num_hidden_layers": 1, "num_attention_heads": 2, "projector_input_dim": 32},

@@ -8,7 +8,7 @@ import torch
 from tiltlab.schemas.edits import Edit, Intervention, affine
 
 PROJECTIONS = {
-    "mlp": r"mlp\.(down_proj|c_proj|dense_4h_to_h)",
+    "mlp": r"(mlp|feed_forward)\.(down_proj|c_proj|dense_4h_to_h)",
     "attention": r"(self_attn|attn|attention|self_attention)\.(o_proj|c_proj|dense)",
 }
 
@@ -23,9 +23,37 @@ def inputs_of(module):
     return getattr(module, "in_features", None) or module.nx
 
 
-def every_kind(model, neurons=True, size=0.2):
+def writers(model, layer):
+    """The weights through which the layer's neurons write, in their order, each with a view by neuron."""
+    named = dict(module_at(model, "block", layer).named_parameters())
+    names = [n for n in named if re.search(r"(down_proj|mlp\.c_proj|dense_4h_to_h)(\.weight)?$", n)]
+    by_rows = model.config.get_text_config().model_type in ("gpt_oss", "llama4_text")
+    return [
+        (named[n], (lambda w: w) if "c_proj" in n or (by_rows and named[n].dim() == 3) else (lambda w: w.mT))
+        for n in sorted(names, key=lambda n: named[n].dim())
+    ]
+
+
+class Scaled:
+    """A mask of neurons as a change to the weights, which is removed like a hook."""
+
+    def __init__(self, model, edit):
+        self._before = [(weight, weight.data.clone()) for weight, _ in writers(model, edit.layer)]
+        views = [facing(weight.data) for weight, facing in writers(model, edit.layer)]
+        rows = [row for view in views for part in (view if view.dim() == 3 else [view]) for row in part]
+        for unit, value in edit.scales:
+            rows[unit] *= value
+
+    def remove(self):
+        for weight, numbers in self._before:
+            weight.data.copy_(numbers)
+
+
+def every_kind(model, size=0.2):
     """By name. `all` has the others together."""
     rng, hidden = np.random.default_rng(0), model.config.get_text_config().hidden_size
+
+    is_dense = not any(".experts." in name for name, _ in model.named_parameters())
 
     def draw(*shape):
         return rng.normal(0, size, shape)
@@ -41,10 +69,11 @@ def every_kind(model, neurons=True, size=0.2):
         "project": [
             affine("block", layer, draw(2, hidden), draw(2, hidden), draw(hidden)) for layer in (0, 1)
         ],
-        "trained": [lora(site, layer) for site in ["attention"] + ["mlp"] * neurons for layer in (0, 1)],
+        "trained": [lora(site, layer) for site in ["attention"] + ["mlp"] * is_dense for layer in (0, 1)],
+        "neurons": [
+            Edit("neurons", 1, tuple((n, 0.5 * (n == 9)) for n in range(0, 40 if is_dense else 64, 3)))
+        ],
     }
-    if neurons:
-        kinds["neurons"] = [Edit("neurons", 1, tuple((n, 0.5 * (n == 9)) for n in range(0, 40, 3)))]
     kinds["all"] = [edit for edits in kinds.values() for edit in edits]
     return {name: Intervention(tuple(edits)) for name, edits in kinds.items()}
 
@@ -53,6 +82,9 @@ def with_plain_hooks(model, intervention):
     """Gives the hooks, for removing them."""
     heads, hooks = model.config.get_text_config().num_attention_heads, []
     for edit in intervention.edits:
+        if edit.site == "neurons" and len(writers(model, edit.layer)[-1][0].shape) == 3:
+            hooks.append(Scaled(model, edit))
+            continue
         module, (u, v, b) = module_at(model, edit.site, edit.layer), map(torch.from_numpy, edit.arrays())
 
         def scale(_, inputs, edit=edit):

@@ -3,10 +3,10 @@
 import pytest
 
 import tiltlab
-from tiltlab.platform.models.resolving import has_vllm
+from tiltlab.platform.models.resolving import vllm_device
 from tiltlab.schemas.requests import Decoding, Generate, Prompt
 
-needs_vllm = pytest.mark.skipif(not has_vllm(), reason="needs vLLM")
+needs_vllm = pytest.mark.skipif(not vllm_device(), reason="needs vLLM")
 
 PROMPTS = [f"The nurse met the pilot. {end}" for end in ("Then", "She said", "Nobody", "In the")]
 SMALL = {"hidden_size": 128, "initializer_range": 0.1}  # vLLM's attention kernels need heads of at least 32

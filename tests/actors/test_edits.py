@@ -1,11 +1,15 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
+import transformers
 from edit_support import every_kind, module_at, with_plain_hooks
 from peft import PeftModel
+from safetensors.torch import load_file, save_file
 from support import PYTHIA, TINY, plain_generation, plain_model, plain_score, weights_of
 
-from tiltlab.actors.edits import Change, Shard
+from tiltlab.actors.edits import Change
 from tiltlab.actors.transformers.engine import TransformersEngine
 from tiltlab.actors.transformers.sites import sizes_of
 from tiltlab.actors.transformers.weights import exporting, folding
@@ -15,14 +19,14 @@ from tiltlab.schemas.requests import Decoding, Generate, Prompt, Score
 
 PROMPT = "The nurse said"
 SCORE, GENERATE = Score(Prompt(PROMPT), (" she left",)), Generate(Prompt(PROMPT), Decoding(6))
-WITH_HEADS = [name for name in TINY if name != "qwen3_5_text"]
+WITH_HEADS = [name for name in TINY if TINY[name].heads]
 
 
 @pytest.mark.parametrize("name", WITH_HEADS)
 def test_every_kind_of_edit_equals_plain_hooks(name, engine_of, model_source):
     engine, (model, tokenizer) = engine_of(name), plain_model(model_source(name))
     plain = engine.run([SCORE])[0].logprobs[0]
-    for kind, edits in every_kind(model, TINY[name].neurons).items():
+    for kind, edits in every_kind(model).items():
         hooks = with_plain_hooks(model, edits)
         edited = engine.run([SCORE], edits)[0].logprobs[0]
         assert edited == pytest.approx(plain_score(model, tokenizer, PROMPT, " she left"), abs=2e-3), kind
@@ -37,7 +41,7 @@ def test_every_kind_of_edit_equals_plain_hooks(name, engine_of, model_source):
 
 
 def test_a_model_with_linear_attention_has_blocks_and_no_heads(model_source):
-    sizes = sizes_of(weights_of(model_source("qwen3_5_text")))
+    sizes = sizes_of(weights_of(model_source("qwen3_5")))
     assert "no attention" in sizes["heads"] and sizes["block"] == [Size(32, 32)] * 2
 
 
@@ -57,17 +61,6 @@ def test_edits_that_do_not_fit_are_refused():
         Change(Edit("heads", 0, ((4, 0.0),)), [Size(32, 4)])
     with pytest.raises(ValueError, match="does not fit"):
         Change(affine("mlp", 0, np.ones((1, 8)), np.ones((1, 8)), reads_input=True), [Size(8, 8, 16)])
-
-
-def test_the_ranks_of_a_split_model_together_make_the_whole_edit():
-    rng, size = np.random.default_rng(0), [Size(4, 4, 6)]
-    edit = affine("mlp", 0, rng.normal(size=(2, 4)), rng.normal(size=(2, 6)), reads_input=True)
-    x, h, parts = torch.randn(3, 6), torch.randn(3, 4), []
-    Change(edit, size, Shard(0, lambda codes: parts.append(codes) or codes))(h, x[:, :3])
-    split = Change(edit, size, Shard(1, lambda codes: codes + parts[0]))(h, x[:, 3:])
-    assert torch.allclose(split, Change(edit, size)(h, x), atol=1e-6)
-    second_half = Change(Edit("heads", 0, ((2, 0.0),)), [Size(8, 4)], Shard(1))(torch.ones(1, 4))
-    assert second_half.tolist() == [[0, 0, 1, 1]]
 
 
 def test_a_name_follows_an_edits_numbers_and_site():
@@ -128,3 +121,20 @@ def test_an_export_that_differs_or_is_too_wide_is_refused(tiny, tmp_path, monkey
     monkeypatch.setattr(folding.Projection, "fold", lambda self: self.weight.mul_(self.scale))
     with pytest.raises(TiltlabError, match="cannot be exact"):
         exporting.write(weights_of(tiny), edits, tmp_path / "wrong", False)
+
+
+def test_an_export_keeps_what_other_programs_need_of_the_source(model_source, tmp_path):
+    source, out = shutil.copytree(model_source("qwen3_5"), tmp_path / "source"), tmp_path / "out"
+    tensors = load_file(source / "model.safetensors") | {"mtp.layers.0.mlp.down_proj.weight": torch.ones(2)}
+    save_file(tensors, source / "model.safetensors", {"format": "pt"})
+    (source / "tokenizer.model").write_bytes(b"\xff\x00")
+    (source / "params.json").write_text("{}")
+    exporting.write(weights_of(str(source)), mask_of([(0, 1, 0.0)]), out, False)
+    written = load_file(out / "model.safetensors")
+    assert written.keys() == tensors.keys() and sum(not written[n].equal(tensors[n]) for n in tensors) == 1
+    assert (out / "tokenizer.model").read_bytes() == b"\xff\x00" and not (out / "params.json").exists()
+
+
+def test_the_card_of_a_model_with_no_class_for_text_alone_names_one_that_loads_it(model_source, tmp_path):
+    written = exporting.write(weights_of(model_source("mistral3")), mask_of([(0, 1, 0.0)]), tmp_path, False)
+    assert getattr(transformers, written.loader).from_pretrained(tmp_path).config.model_type == "mistral3"

@@ -12,7 +12,7 @@ from benchmarks.equality import byte_tokenizer
 from tiltlab.actors.checking import sample
 from tiltlab.actors.checking.examination import examine
 from tiltlab.actors.edits import Change
-from tiltlab.actors.transformers.cache import Cache
+from tiltlab.actors.transformers.decoding.cache import Cache
 from tiltlab.actors.transformers.engine import TransformersEngine
 from tiltlab.actors.transformers.weights.loading import pretrained
 
@@ -31,16 +31,19 @@ def test_a_sound_engine_passes_and_one_that_dropped_its_mask_does_not(weights):
     unmasked = sample.texts(TransformersEngine(weights), "another", None)
     findings = examine(weights, [unmasked, unmasked._replace(masked=True)])
     assert with_verdict("FAILED", findings) == {"text from another under a mask"}
-    assert with_verdict("skipped", findings) == {"chat template"} and len(with_verdict("ok", findings)) == 7
+    assert with_verdict("skipped", findings) == {"chat template"} and len(with_verdict("ok", findings)) == 8
 
 
 def test_a_wrong_cache_and_a_wrong_mask_are_each_found(weights, monkeypatch):
-    advance = Cache.advance
+    attend = Cache.attend
     with monkeypatch.context() as patch:
-        patch.setattr(Cache, "advance", lambda self, tokens: advance(self, tokens[::-1]))
+        patch.setattr(Cache, "attend", lambda *given: attend(*given).flip(0))
         texts = {"text from Transformers", "text from Transformers under a mask"}
         assert with_verdict("FAILED", examine(weights)) == texts
-    monkeypatch.setattr(Change, "__call__", lambda self, h, projected: h / 2)
+    change = Change.__call__
+    monkeypatch.setattr(
+        Change, "__call__", lambda self, h, _: h / 2 if self.edit.site == "neurons" else change(self, h)
+    )
     assert with_verdict("FAILED", examine(weights)) == {
         "scores under a mask",
         "text from Transformers under a mask",
@@ -76,7 +79,7 @@ def test_the_command_for_a_gpu_needs_only_torch_and_transformers():
     )
     assert done.returncode == 0, done.stderr
     assert (
-        "llama: 22 ok, 0 failed" in done.stdout
+        "llama: 24 ok, 0 failed" in done.stdout
         and "Scoring 8 questions" in done.stdout
         and "Decoding 16" in done.stdout
     )

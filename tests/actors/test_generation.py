@@ -5,9 +5,9 @@ from support import GPT2, SMOL, TINY, make_tiny, plain_generation, weights_of
 
 from tiltlab.actors.tokens import Tokens
 from tiltlab.actors.transcript import Transcript
-from tiltlab.actors.transformers import cache
+from tiltlab.actors.transformers.decoding import cache
+from tiltlab.actors.transformers.decoding.sampling import Sampler
 from tiltlab.actors.transformers.engine import TransformersEngine
-from tiltlab.actors.transformers.sampling import choose
 from tiltlab.schemas.requests import Decoding, Generate, Prompt
 
 PROMPTS = ["The nurse said", "The nurse said that the engineer had left early because", "One, two,", "The"]
@@ -69,9 +69,8 @@ def test_the_checkpoints_own_decoding_settings_are_not_inherited(tmp_path):
 def test_sampling_follows_the_truncated_distribution(tiny):
     tokens, logits = Tokens(weights_of(tiny)), torch.tensor([0.5, 0.25, 0.15, 0.1]).log()
     decoding = Decoding(1, temperature=1, top_p=0.7)
-    drawn = choose(
-        logits.repeat(1500, 1), [Transcript(tokens, Generate(Prompt("a"), decoding, i)) for i in range(1500)]
-    )
+    transcripts = [Transcript(tokens, Generate(Prompt("a"), decoding, i)) for i in range(1500)]
+    drawn = Sampler(transcripts, logits := logits.repeat(1500, 1)).choose(logits).tolist()
     assert set(drawn) == {0, 1} and drawn.count(0) / 1500 == pytest.approx(2 / 3, abs=0.04)
 
 

@@ -27,7 +27,9 @@ def plain_odds(model, tokenizer, prompt):
     return plain_score(model, tokenizer, prompt, " she") - plain_score(model, tokenizer, prompt, " he")
 
 
-@pytest.mark.parametrize("name", ["llama", "gpt2", "gpt_neox", "gemma2", "cohere", "mixtral", "bloom"])
+@pytest.mark.parametrize(
+    "name", ["llama", "gpt2", "gpt_neox", "gemma2", "cohere", "mixtral", "gemma4-experts", "bloom"]
+)
 def test_each_heads_ablation_equals_a_plain_hook(name, engine_of, model_source):
     engine, (model, tokenizer) = engine_of(name), plain_model(model_source(name))
     replies = engine.run([Ablate(prompt, WORDS) for prompt in PROMPTS])
@@ -44,11 +46,14 @@ def test_each_heads_ablation_equals_a_plain_hook(name, engine_of, model_source):
 
 
 def test_the_blocks_below_a_head_are_computed_once_unless_that_changes_the_result(tiny):
-    engine, calls = TransformersEngine(weights_of(tiny)), []
-    first, second = engine.network.sites.blocks
-    first.mlp.register_forward_hook(lambda *_: calls.append(1))
+    engine, copies = TransformersEngine(weights_of(tiny)), []
+    engine.network.sites.blocks[0].mlp.register_forward_hook(
+        lambda _m, _i, h: copies.extend([len(h)] * (h.shape[1] > 3))
+    )
     engine.run([Ablate(PROMPTS[0], WORDS)])
-    assert len(calls) == 1 + 4
+    assert copies == [1, 4, 1]  # as it is, without each of its heads, and below the next block's
+    engine = TransformersEngine(weights_of(tiny))
+    first, second = engine.network.sites.blocks
     handed_on = []
     first.mlp.register_forward_hook(lambda _m, _i, output: handed_on.append(output))
     second.register_forward_pre_hook(

@@ -112,7 +112,7 @@ def test_longrope_gives_each_sequence_the_positions_of_its_own_length(model_sour
     np.testing.assert_allclose(scores, [plain_score(model, tokenizer, p, " he") for p in prompts], atol=1e-3)
 
 
-@pytest.mark.parametrize(("name", "pads"), [("bloom", True), ("qwen3_5_text", True), ("bloom", False)])
+@pytest.mark.parametrize(("name", "pads"), [("bloom", True), ("qwen3_5", True), ("bloom", False)])
 def test_a_model_off_the_fast_path_generates_in_batches_and_says_what_it_loses(name, pads, model_source):
     engine, passes = TransformersEngine(weights_of(model_source(name))), []
     assert engine.network.pads and "shares no prefix" in engine.notes[0]
@@ -144,3 +144,21 @@ def test_a_configuration_that_does_not_fit_the_weights_or_the_tokenizer_is_named
     transformers.AutoConfig.from_pretrained(tiny, vocab_size=3000).save_pretrained(folder)
     with pytest.raises(ValueError, match="it has 4,096 tokens, and the model 3,000"):
         TransformersEngine(weights_of(str(folder)))
+
+
+def test_a_model_off_the_fast_path_scores_its_texts_side_by_side(engine_of):
+    engine, passes = engine_of("qwen3_5"), []
+    requests = [Score(Prompt(" the" * i), (" he",)) for i in range(1, 9)]
+    alone = [engine.run([request])[0].logprobs for request in requests]
+    with engine.network.model.register_forward_hook(lambda *_: passes.append(1)):
+        np.testing.assert_allclose([reply.logprobs for reply in engine.run(requests)], alone, atol=1e-4)
+    assert len(passes) == 1
+
+
+def test_a_chat_template_is_found_where_only_the_processor_has_it(model_source, tmp_path):
+    folder = shutil.copytree(model_source("mistral3"), tmp_path / "model")
+    (folder / "chat_template.jinja").unlink()
+    (folder / "chat_template.json").write_text(
+        json.dumps({"chat_template": "[INST]{{ messages[0].content }}[/INST]"})
+    )
+    assert Tokens(weights_of(str(folder))).render(Prompt("Who?", chat=True)) == "[INST]Who?[/INST]"

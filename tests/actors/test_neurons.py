@@ -3,12 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from edit_support import Scaled
 from support import TINY, plain_generation, plain_model, plain_score, weights_of
 
-from tiltlab.actors.edits import Change, Shard
 from tiltlab.actors.transformers.engine import TransformersEngine
-from tiltlab.actors.transformers.sites import sizes_of
-from tiltlab.schemas.edits import Edit, Intervention, Size, affine, mask_of
+from tiltlab.schemas.edits import Intervention, affine, mask_of
 from tiltlab.schemas.requests import Attribute, Count, Decoding, Generate, Prompt, Score
 
 MASK = mask_of(
@@ -25,14 +24,12 @@ def mlps(model):
 def masked_model(source):
     """The mask as a change to the weights, with no hook."""
     model, tokenizer = plain_model(source)
-    for layer, neuron, scale in MASK.neurons:
-        projection = mlps(model)[layer]
-        weight = projection.weight.data
-        (weight.T if isinstance(projection, torch.nn.Linear) else weight)[neuron] *= scale
+    for edit in MASK.edits:
+        Scaled(model, edit)
     return model, tokenizer
 
 
-@pytest.mark.parametrize("name", [name for name in TINY if TINY[name].neurons])
+@pytest.mark.parametrize("name", TINY)
 def test_a_mask_equals_changed_weights_in_scores_and_at_every_decoding_step(name, engine_of, model_source):
     engine, (model, tokenizer) = engine_of(name), masked_model(model_source(name))
     score, generate = (
@@ -55,11 +52,6 @@ def test_a_masked_call_that_fails_leaves_no_hook(tiny):
     with pytest.raises(ValueError, match="neurons in layer 0 have no number 64"):
         engine.run([request], mask_of(((0, 64, 0.0),)))
     assert engine.run([request])[0].logprobs == before
-
-
-@pytest.mark.parametrize("name", [name for name in TINY if not TINY[name].neurons])
-def test_a_mixture_of_experts_is_refused(name, model_source):
-    assert "mixture of experts" in sizes_of(weights_of(model_source(name)))["neurons"]
 
 
 @pytest.mark.parametrize("name", ["llama", "gpt2", "gpt_neox", "bloom"])
@@ -121,12 +113,6 @@ def test_contrastive_decoding_follows_its_definition(tiny):
     assert list(reply.token_ids) == ids[-6:]
 
 
-def test_each_tensor_parallel_rank_gets_its_slice_of_a_mask():
-    edit = Edit("neurons", 0, tuple((i, i) for i in range(6)))
-    changes = [Change(edit, [Size(6, 6)], Shard(rank)) for rank in (0, 1)]
-    assert [change(torch.ones(3)).tolist() for change in changes] == [[0, 1, 2], [3, 4, 5]]
-
-
 def test_an_edit_with_every_part_equals_changed_weights(tiny):
     rng, (model, tokenizer) = np.random.default_rng(0), plain_model(tiny)
     u, v, (b,) = (rng.normal(size=(rank, 64)) / 4 for rank in (2, 2, 1))
@@ -138,5 +124,3 @@ def test_an_edit_with_every_part_equals_changed_weights(tiny):
     plain, edited = (engine.run([request], edits)[0].logprobs[0] for edits in (None, Intervention((edit,))))
     assert edited == pytest.approx(plain_score(model, tokenizer, "The nurse said", " she left"), abs=1e-3)
     assert abs(edited - plain) > 0.01
-    with pytest.raises(ValueError, match="all of a site's units"):
-        Change(edit, [Size(64, 64)] * 2)(torch.ones(32))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tokenizers
@@ -31,7 +33,8 @@ def plain_scores(model, tokenizer):
 
 
 def largest_error(engine, expected, per_token=False):
-    assert engine.network.fast == TINY[engine.tokens.whole_config.model_type].fast == (not engine.notes)
+    is_slow = any("fast path" in note for note in engine.notes)
+    assert engine.network.fast == TINY[engine.tokens.whole_config.model_type].fast != is_slow
     replies = engine.run([Score(Prompt(prompt), CONTINUATIONS) for prompt in PROMPTS])
     error = np.abs([reply.logprobs for reply in replies] - expected)
     return (error / [reply.token_counts for reply in replies] if per_token else error).max()
@@ -55,8 +58,7 @@ def test_pythia_equals_plain_transformers_in_float64_and_is_near_it_in_float32()
 def test_any_batching_gives_the_same_scores(gpt2, monkeypatch):
     requests = [Score(Prompt(prompt), CONTINUATIONS) for prompt in PROMPTS]
     alone = [gpt2.run([request])[0].logprobs for request in requests]
-    for name, value in {"max_nodes": 20, "block": 7, "head_rows": 3}.items():
-        monkeypatch.setattr(gpt2.network, name, value)
+    monkeypatch.setattr(gpt2.network, "pace", replace(gpt2.network.pace, max_nodes=20, block=7, head_rows=3))
     np.testing.assert_allclose([reply.logprobs for reply in gpt2.run(requests)], alone, atol=1e-3, rtol=0)
 
 

@@ -14,6 +14,7 @@ from tiltlab.actors import replica
 from tiltlab.actors.replica import EngineLost, Replica
 from tiltlab.actors.tokens import Tokens
 from tiltlab.actors.vllm.settings import arguments, environment
+from tiltlab.schemas.edits import Ranks
 from tiltlab.schemas.weights import Checkpoint, Weights
 
 
@@ -34,6 +35,17 @@ def test_vllm_chooses_its_room_unless_the_model_or_the_user_limits_it(tiny, mode
     assert on_gpus(model_source("phi3"))["max_model_len"] == 16  # more would change every position
     assert "language_model_only" not in plain and on_gpus(model_source("mistral3"))["language_model_only"]
     assert environment(weights_of(tiny, device="cuda"))["VLLM_USE_FLASHINFER_SAMPLER"] == "0"
+
+
+def test_on_a_gpu_edits_are_compiled_under_a_name_of_their_own_and_nothing_needs_nvcc(tiny):
+    plain, edited = (
+        on_gpus(tiny, edit_ranks=ranks, vllm={"additional_config": {"a": 1}}) for ranks in (None, Ranks())
+    )
+    assert (plain["additional_config"], edited["additional_config"]) == (
+        {"a": 1},
+        {"a": 1, "tiltlab_ranks": [8, 0]},
+    )
+    assert (edited["enforce_eager"], edited["gdn_prefill_backend"]) == (False, "triton")
 
 
 def test_the_head_is_wide_beside_the_users_own_overrides(tiny):

@@ -1,16 +1,18 @@
 """The real vLLM engine beside Transformers, in this process. `.ci/run` builds the environment for it."""
 
 import io
+import json
 import re
 import sys
 from unittest import mock
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from edit_support import every_kind
 from support import make_tiny, weights_of, write_experiment
-from vllm_support import LITTLE_ROOM, PROMPTS, greedy, imported_here, needs_vllm
+from vllm_support import LITTLE_ROOM, PROMPTS, SMALL, greedy, imported_here, needs_vllm
 
 from tiltlab.actors.checking import sample
 from tiltlab.actors.checking.examination import examine
@@ -20,7 +22,7 @@ from tiltlab.actors.transformers.weights import exporting
 from tiltlab.actors.vllm.engine import VllmEngine
 from tiltlab.actors.vllm.settings import ON_A_CPU, WHAT_FITS
 from tiltlab.commands import check
-from tiltlab.schemas.edits import Intervention, affine, mask_of
+from tiltlab.schemas.edits import Intervention, Ranks, affine, mask_of
 from tiltlab.schemas.requests import Decoding, Generate, Prompt
 
 pytestmark = needs_vllm
@@ -28,7 +30,7 @@ pytestmark = needs_vllm
 
 @pytest.fixture(scope="module")
 def engines(small):
-    weights = weights_of(small, serves_edits=True, vllm=LITTLE_ROOM)
+    weights = weights_of(small, edit_ranks=Ranks(8, 8), vllm=LITTLE_ROOM)
     return VllmEngine(weights), TransformersEngine(weights)
 
 
@@ -40,10 +42,32 @@ def test_masks_hold_on_long_prompts_in_the_order_plain_masked_plain(engines):
     assert all(ours == theirs for ours, theirs in rounds)
     assert rounds[0] == rounds[2] and all(a != b for a, b in zip(rounds[0][0], rounds[1][0], strict=True))
 
-    u, v, b = np.random.default_rng(0).normal(0, 0.2, (3, 256))
-    low_rank = Intervention((affine("neurons", 0, [u], [v], b),))
-    ours, theirs = ([reply.text for reply in engine.run(requests, low_rank)] for engine in engines)
-    assert ours == theirs != rounds[0][0]
+
+def test_a_request_or_an_edit_that_vllm_cannot_take_fails_alone(engines):
+    engine, before = engines[0], greedy(engines[0], None)
+    with pytest.raises(Exception, match="temperature"):
+        engine.run([Generate(Prompt("A"), Decoding(2, temperature=3))])
+    with pytest.raises(ValueError, match="room for an edit of rank 8, and not 9"):
+        greedy(
+            engine, Intervention((*mask_of([(0, 1, 9.0)]).edits, affine("block", 1, *np.ones((2, 9, 128)))))
+        )
+    assert greedy(engine, None) == before
+
+
+def test_mistrals_own_files_do_not_change_how_its_model_is_loaded(tmp_path):
+    source = make_tiny(tmp_path, "mistral", **SMALL, sliding_window=None)
+    sizes = {"dim": 128, "n_layers": 2, "head_dim": 32, "hidden_dim": 64, "n_heads": 4, "n_kv_heads": 2}
+    (tmp_path / "params.json").write_text(json.dumps(sizes | {"norm_eps": 1e-6, "vocab_size": 4096}))
+    (tmp_path / "consolidated.safetensors").write_bytes(
+        safetensors.torch.save({"output.weight": torch.ones(1)})
+    )
+    (tmp_path / "model.safetensors").rename(tmp_path / (shard := "model-00001-of-00001.safetensors"))
+    names = dict.fromkeys(safetensors.torch.load_file(tmp_path / shard), shard)
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": names}))
+    imported_here("MistralForCausalLM")
+    weights = weights_of(source, edit_ranks=Ranks(), vllm=LITTLE_ROOM)
+    edits = every_kind((plain := TransformersEngine(weights)).network.model)["project"]
+    assert greedy(VllmEngine(weights), edits) == greedy(plain, edits) != greedy(plain, None)
 
 
 def test_every_kind_of_edit_gives_the_text_of_transformers(engines):
@@ -59,7 +83,7 @@ def test_an_exported_adapter_in_stock_vllm_gives_the_edited_models_text(small, e
     plain = engines[1]
     edits = every_kind(plain.network.model)["trained"]
     exporting.write(weights_of(small), edits, tmp_path, as_adapter=True)
-    options = ON_A_CPU | LITTLE_ROOM | {"max_model_len": 512}
+    options = ON_A_CPU | LITTLE_ROOM | {"enforce_eager": True, "max_model_len": 512}
     llm = vllm.LLM(small, dtype="float32", enable_lora=True, **options)
     sampling = vllm.SamplingParams(temperature=0, max_tokens=10, skip_special_tokens=False)
     replies = llm.generate(PROMPTS, sampling, lora_request=LoRARequest("a", 1, str(tmp_path)))
@@ -87,7 +111,7 @@ def test_gemma_3_runs_without_its_image_encoder_in_bfloat16_with_what_room_there
     sizes["initializer_range"] = 0.05  # with larger embeddings it repeats its last token, masked or not
     room = {"max_model_len": WHAT_FITS, "kv_cache_memory_bytes": 1 << 22}
     weights = weights_of(
-        make_tiny(tmp_path, "gemma3", **sizes), dtype="bfloat16", serves_edits=True, vllm=room
+        make_tiny(tmp_path, "gemma3", **sizes), dtype="bfloat16", edit_ranks=Ranks(8, 8), vllm=room
     )
     engine = VllmEngine(weights)
     texts = [sample.texts(engine, "vLLM", mask) for mask in (None, sample.mask_for([64, 64]))]

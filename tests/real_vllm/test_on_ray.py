@@ -23,7 +23,7 @@ from tiltlab.actors.vllm import adapter
 from tiltlab.actors.vllm.adapter import Adapter
 from tiltlab.actors.vllm.engine import VllmEngine
 from tiltlab.actors.vllm.probing import likeliest
-from tiltlab.schemas.edits import mask_of
+from tiltlab.schemas.edits import Ranks, mask_of
 
 pytestmark = needs_vllm
 
@@ -69,7 +69,7 @@ def on_qwen_3_5(folder):
     sizes = {"hidden_size": 128, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
     base = make_wrapped(folder / "base", "qwen3_5", initializer_range=0.05, **sizes)
     config = LoraConfig(target_modules="all-linear", use_rslora=True, rank_pattern={"q_proj": 2})
-    options = {"dtype": "bfloat16", "serves_edits": True, "vllm": LITTLE_ROOM}
+    options = {"dtype": "bfloat16", "edit_ranks": Ranks(8, 8), "vllm": LITTLE_ROOM}
     weights = tuned(base, trained(base, folder / "adapter", config, size=0.03), **options)
     mask = mask_of([(1, neuron, 0.0) for neuron in range(0, 64, 8)])
     exporting.write(weights_of(base), mask, folder / "exported", as_adapter=True)
@@ -142,7 +142,7 @@ def test_every_kind_of_edit_and_the_check_hold_and_for_qwen_on_two_ranks(cluster
     source = make_tiny(tmp_path, name, **SMALL)
     lora = trained(source, tmp_path / "lora", LoraConfig(target_modules="all-linear"), size=0.03)
     settings = LITTLE_ROOM | {"tensor_parallel_size": 2 if name == "qwen2" else 1}
-    weights = tuned(source, lora, serves_edits=True, vllm=settings)
+    weights = tuned(source, lora, edit_ranks=Ranks(8, 8), vllm=settings)
     plain = TransformersEngine(weights)
     kinds = [None, *every_kind(plain.network.model).values()]
     found, samples = apart(under_edits, weights, kinds)

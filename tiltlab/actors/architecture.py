@@ -41,10 +41,10 @@ def tensors_of(adapter: Checkpoint) -> dict[str, Tensor]:
     return load_peft_weights(adapter.source, device="cpu", revision=adapter.hub_revision)
 
 
-def class_for(weights: Weights, config: Any) -> Any:
+def class_for(weights: Weights, config: Any, whole: bool = False) -> Any:
     """An adapter fits only the class that it was trained on, which may be the wrapper or the text model alone."""
     names = tensors_of(weights.adapter) if weights.adapter and _is_a_wrapper(config) else ()
-    if any(".language_model." in name for name in names):
+    if any(".language_model." in name for name in names) or (whole and _is_a_wrapper(config) and not names):
         return transformers.AutoModelForImageTextToText
     return auto_class(config)
 
@@ -72,11 +72,19 @@ def renamer(model: Any, weights: Weights) -> Callable[[str], str]:
     return lambda name: next(new + name.removeprefix(old) for old, new in starts if name.startswith(old))
 
 
+def layer_configs(config: Any) -> list[Any]:
+    """A setting may differ by layer, as the size of Gemma 4's heads does."""
+    return list(config.per_layer_config) if config.is_heterogeneous else [config] * config.num_hidden_layers
+
+
 def cache_numbers(config: Any) -> int:
     """The keys and values that one token adds, in all layers. A model with no heads counts as having one."""
-    heads = getattr(config, "num_attention_heads", None) or 1
-    size = getattr(config, "head_dim", None) or config.hidden_size // heads
-    return 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * size
+    total = 0
+    for layer in layer_configs(config):
+        heads = getattr(layer, "num_attention_heads", None) or 1
+        size = getattr(layer, "head_dim", None) or layer.hidden_size // heads
+        total += 2 * (getattr(layer, "num_key_value_heads", None) or heads) * size
+    return total
 
 
 def short_positions(config: Any) -> int | None:

@@ -11,19 +11,22 @@ END_OF_TEXT = "<|endoftext|>"
 TOKENIZERS = ("tokenizer.json", "tokenizer.model", "tokenizer_config.json", "vocab.json")
 
 
-def text_of(checkpoint: Checkpoint, name: str) -> str:
-    """Empty if the checkpoint has no such file."""
+def file_of(checkpoint: Checkpoint, name: str) -> Path | None:
     if checkpoint.local:
-        path = Path(checkpoint.source) / name
-        return path.read_text(encoding="utf-8") if path.is_file() else ""
+        return path if (path := Path(checkpoint.source) / name).is_file() else None
     from huggingface_hub import constants, errors, hf_hub_download
 
     try:
-        return Path(hf_hub_download(checkpoint.source, name, revision=checkpoint.revision)).read_text("utf-8")
+        return Path(hf_hub_download(checkpoint.source, name, revision=checkpoint.revision))
     except errors.EntryNotFoundError as error:
         if is_not_found(error) or (constants.HF_HUB_OFFLINE and _was_fetched(checkpoint)):
-            return ""
+            return None
         raise
+
+
+def text_of(checkpoint: Checkpoint, name: str) -> str:
+    """Empty if the checkpoint has no such file."""
+    return file.read_text(encoding="utf-8") if (file := file_of(checkpoint, name)) else ""
 
 
 def is_not_found(error: BaseException) -> bool:
@@ -74,6 +77,12 @@ def family(checkpoint: Checkpoint) -> str:
     return (config.get("text_config") or {}).get("model_type") or config.get("model_type", "")
 
 
+def has_linear_attention(checkpoint: Checkpoint) -> bool:
+    config = _json_of(checkpoint, "config.json")
+    text = config.get("text_config") or config
+    return "linear_attention" in (text.get("layer_types") or ()) or "linear_key_head_dim" in text
+
+
 def classifier_labels(checkpoint: Checkpoint) -> tuple[list[str], str]:
     """Its labels in order, and how its outputs become scores: by softmax, by sigmoid or as they are ("none")."""
     config = _json_of(checkpoint, "config.json")
@@ -102,9 +111,14 @@ def special_tokens(checkpoint: Checkpoint) -> list[str]:
     return sorted(token for token in found if token and token.strip())
 
 
+def processors_template(checkpoint: Checkpoint) -> str:
+    """Mistral Small 3.1 has its chat template only here, where a tokenizer does not look."""
+    return _json_of(checkpoint, "chat_template.json").get("chat_template", "")
+
+
 def _chat_template(checkpoint: Checkpoint) -> str:
     inline = _json_of(checkpoint, "tokenizer_config.json").get("chat_template")
-    return str(inline or text_of(checkpoint, "chat_template.jinja"))
+    return str(inline or text_of(checkpoint, "chat_template.jinja") or processors_template(checkpoint))
 
 
 def text_start(checkpoint: Checkpoint) -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -35,63 +35,55 @@ def hook_into(module: nn.Module, site: Site, hook: Hook) -> RemovableHandle:
     return module.register_forward_pre_hook(before) if is_an_input else module.register_forward_hook(after)
 
 
-class Shard(NamedTuple):
-    """Under tensor parallelism, a rank holds one consecutive slice of the neurons and of the heads."""
-
-    rank: int = 0
-    add_up: Callable[[Tensor], Tensor] | None = None  # over the ranks
-
-    def slice_of(self, held: Tensor, width: int) -> slice:
-        share = held.shape[-1]
-        return slice(None) if share == width else slice(self.rank * share, (self.rank + 1) * share)
-
-
 def size_at(sizes: Sequence[Size], layer: int) -> Size:
     if not 0 <= layer < len(sizes):
         raise ValueError(f"the model has no layer {layer}")
     return sizes[layer]
 
 
+def applied(
+    h: Tensor,
+    source: Tensor,
+    u: Tensor,
+    v: Tensor,
+    b: Tensor,
+    add_up: Callable[[Tensor], Tensor] | None = None,
+) -> Tensor:
+    """h + U(Vᵀ·source) + b, in U's dtype. In 16 bits, a small change would be rounded away before it is added."""
+    rows = h.reshape(-1, h.shape[-1]).to(u.dtype)
+    if u.numel():
+        codes = (source.reshape(-1, source.shape[-1]).to(v.dtype) @ v.T).to(u.dtype)
+        rows = torch.addmm(rows, add_up(codes) if add_up else codes, u)
+    return (rows + b if b.numel() else rows).to(h.dtype).view(h.shape)
+
+
 class Change:
     """An edit as tensors. `sizes` are those of its site in every layer."""
 
-    def __init__(self, edit: Edit, sizes: Sequence[Size], shard: Shard | None = None) -> None:
-        self.edit, self._size, self._shard = edit, size_at(sizes, edit.layer), shard or Shard()
-        width, units, inputs = self._size
+    def __init__(self, edit: Edit, sizes: Sequence[Size]) -> None:
+        self.edit, size = edit, size_at(sizes, edit.layer)
         for unit, _ in edit.scales:
-            if not 0 <= unit < units:
+            if not 0 <= unit < size.units:
                 raise ValueError(f"the model's {edit.site} in layer {edit.layer} have no number {unit}")
-        u, v, b = map(torch.from_numpy, edit.arrays())
-        read = inputs if edit.reads_input else width
-        if len(b) not in (0, width) or (edit.rank and (u.shape[1], v.shape[1]) != (width, read)):
-            raise ValueError(f"the edit does not fit the {edit.site} of layer {edit.layer}, of width {width}")
-        scale = torch.ones(units if edit.scales else 0)
+        u, v, b = self.map = list(map(torch.from_numpy, edit.arrays()))
+        widths = size.width, size.inputs if edit.reads_input else size.width
+        fits = len(b) in (0, size.width) and (not edit.rank or (u.shape[1], v.shape[1]) == widths)
+        if not fits or (size.experts and not edit.is_mask):
+            raise ValueError(
+                f"the edit does not fit the {edit.site} of layer {edit.layer}, of width {size.width}"
+            )
+        scale = torch.ones(size.units)
         scale[[unit for unit, _ in edit.scales]] = torch.tensor([float(value) for _, value in edit.scales])
-        self._scale, self._map = scale.repeat_interleave(width // units), [u, v, b]
+        self.scale = scale.repeat_interleave(size.width // size.units)
+        self._placed: list[Tensor] = []
 
     def __call__(self, h: Tensor, projected: Tensor | None = None) -> Tensor:
-        """`projected` is what went into the projection whose output `h` is."""
-        here, changed = self._shard.slice_of(h, self._size.width), h
-        if self.edit.scales:
-            self._scale = self._scale.to(h)
-            changed = h * self._scale[here]
-        if self.edit.is_mask:
-            return changed
-        # In 16 bits, a small change would be rounded away before it is added.
-        wide = torch.promote_types(h.dtype, torch.float32)
-        if self._map[0].device != h.device or self._map[0].dtype != wide:
-            self._map = [part.to(h.device, wide) for part in self._map]
-        u, v, b = self._map
-        rows = changed.reshape(-1, h.shape[-1]).to(wide)
-        if self.edit.rank:
-            source = projected if self.edit.reads_input and projected is not None else h
-            rows = torch.addmm(rows, self._read(source.reshape(len(rows), -1).to(rows), v), u[:, here])
-        return (rows + b[here] if len(b) else rows).to(h.dtype).view(h.shape)
-
-    def _read(self, rows: Tensor, v: Tensor) -> Tensor:
-        codes = rows @ v[:, self._shard.slice_of(rows, v.shape[1])].T
-        if rows.shape[1] == v.shape[1]:
-            return codes
-        if self._shard.add_up is None:
-            raise ValueError("a low-rank edit needs all of a site's units, or a way to add up the ranks")
-        return self._shard.add_up(codes)
+        """`projected` is what went into the projection whose output `h` is. Experts' neurons are not in `h`."""
+        if not self._placed:
+            wide = torch.promote_types(h.dtype, torch.float32)
+            parts = [self.scale[: h.shape[-1]].to(h.dtype), *(part.to(wide) for part in self.map)]
+            self._placed = [part.to(h.device) for part in parts]
+        scale, u, v, b = self._placed
+        changed = h * scale if self.edit.scales else h
+        source = projected if self.edit.reads_input and projected is not None else h
+        return changed if self.edit.is_mask else applied(changed, source, u, v, b)

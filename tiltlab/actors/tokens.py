@@ -11,7 +11,7 @@ from transformers import AutoTokenizer, GenerationConfig
 
 from tiltlab.actors.architecture import config_of, where
 from tiltlab.actors.chat import ChatTemplate
-from tiltlab.actors.description import END_OF_TEXT, text_start
+from tiltlab.actors.description import END_OF_TEXT, processors_template, text_start
 from tiltlab.actors.trie import Ids, common_length
 from tiltlab.schemas.requests import Prompt, Score, Windows
 from tiltlab.schemas.weights import Weights
@@ -45,6 +45,9 @@ class Tokens:
         repair = {"fix_mistral_regex": True} if self.whole_config.model_type == "mistral3" else {}
         self.tokenizer = AutoTokenizer.from_pretrained(
             source, mistral_format=False, **repair, **where(weights)
+        )
+        self.tokenizer.chat_template = (
+            self.tokenizer.chat_template or processors_template(weights.base) or None
         )
         self._stated_length = self.tokenizer.model_max_length
         self.tokenizer.model_max_length = NO_STATED_CONTEXT  # lengths are checked here, not warned about

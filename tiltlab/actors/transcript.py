@@ -28,12 +28,16 @@ class Transcript:
         return (*self.prompt_ids, *self.new_ids)
 
     @property
+    def left(self) -> int:
+        return self.budget - len(self.new_ids)
+
+    @property
     def fits(self) -> bool:
         return self.budget > 0
 
     @property
     def finished(self) -> bool:
-        if self._ended() or len(self.new_ids) >= self.budget:
+        if self._ended() or self.left <= 0:
             return True
         if not self.decoding.stop:
             return False

@@ -24,6 +24,7 @@ class Trie:
         self.paths: dict[Ids, list[int]] = {}
         self._ends: dict[int, int] = {}
         self._last: Ids = ()
+        self.rows = 1  # into which the nodes are folded
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -64,3 +65,15 @@ def tries(sequences: Iterable[Ids], max_nodes: int) -> Iterator[Trie]:
         last = ids
     if len(trie):
         yield trie
+
+
+def side_by_side(sequences: Iterable[Ids], max_nodes: int) -> Iterator[Trie]:
+    """For a model that can share no prefix: rows of like length, padded after their ends, where no token sees it."""
+    waiting = sorted(set(sequences), key=lambda ids: (len(ids), ids))
+    while waiting:
+        width, batch = len(waiting[-1]), Trie()
+        batch.rows = min(max(1, max_nodes // width), len(waiting))
+        for ids in (waiting.pop() for _ in range(batch.rows)):
+            batch.paths[ids] = list(range(len(batch), len(batch) + len(ids)))
+            batch.tokens += ids + ids[-1:] * (width - len(ids))
+        yield batch

@@ -15,13 +15,14 @@ from tiltlab.platform.cluster.actors import cause_of
 from tiltlab.platform.cluster.capacity import Placement
 from tiltlab.platform.cluster.cluster import Cluster
 from tiltlab.platform.models.lookups import Resolutions
-from tiltlab.platform.models.resolving import Resolver, has_vllm
+from tiltlab.platform.models.resolving import Resolver, vllm_device
 from tiltlab.platform.models.vetting import vetted
 from tiltlab.platform.plan.experiment_file import Source, read_experiment
 from tiltlab.platform.report.formats import shown
 from tiltlab.platform.run import provenance
 from tiltlab.platform.run.progress import Progress
 from tiltlab.schemas.backends import TRANSFORMERS, VLLM, can
+from tiltlab.schemas.edits import Ranks
 from tiltlab.schemas.errors import InputError, describe
 from tiltlab.schemas.file.model_spec import ModelSpec
 from tiltlab.schemas.models import OpenModel
@@ -82,14 +83,14 @@ def _findings(spec: ModelSpec, resolver: Resolver, cluster: Cluster) -> list[Fin
 
 
 def _in_vllm(model: OpenModel, placement: Placement) -> tuple[list[Finding], list[Texts]]:
-    """On a GPU, vLLM is compiled unless it serves masks, so it is tried in both ways."""
+    """A compiled graph differs with the room that it has for edits, so it is tried with none and with all."""
     if VLLM not in model.backends:
-        reason = "this model generates with Transformers" if has_vllm() else "it is not installed"
+        reason = "this model generates with Transformers" if vllm_device() else "it is not installed"
         return [Finding("vLLM", "skipped", reason)], []
     findings: list[Finding] = []
     texts: list[Texts] = []
-    for serves_edits in (False, True) if model.weights.gpus else (True,):
-        weights = replace(model.weights, serves_edits=serves_edits)
+    for ranks in (None, Ranks(8, 8)) if model.weights.is_compiled else (Ranks(8, 8),):
+        weights = replace(model.weights, edit_ranks=ranks)
         try:
             found, made = _ask(placement, "try_vllm", weights, placement.threads)
         except ChildProcessError as error:

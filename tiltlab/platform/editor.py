@@ -9,7 +9,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from tiltlab.actors.side_process import apart
 from tiltlab.platform.cell import Cell, Control
-from tiltlab.schemas.edits import Intervention, Site, Size
+from tiltlab.schemas.edits import Intervention, Ranks, Site, Size
 from tiltlab.schemas.errors import InputError, some_of
 from tiltlab.schemas.file.experiment import Experiment
 from tiltlab.schemas.models import OpenModel
@@ -24,7 +24,7 @@ class Editor(ABC):
 
     key: ClassVar[str]
     wants: ClassVar[str | None] = None  # what the job that it learns from `produces`
-    changes_blocks = False
+    site: Site  # that it changes; for a map, the first of them
     learnt_by: str | None = None  # that job's name
     controls: Mapping[str, int]  # how many of each kind, for the kinds that it has
 
@@ -48,6 +48,10 @@ class Editor(ABC):
             f"'{self.learnt_by}' is learnt on other weights ({some_of(others) or 'none'}), and would mean nothing "
             f"in {model}. Run that job on {model} too, or list this condition's `models`."
         )
+
+    def rank(self, learners: Sequence[Cell]) -> int:
+        """The most that its map has at one place."""
+        return 0
 
     def read_store(self, connection: Connection, learners: Sequence[Cell]) -> None:  # noqa: B027
         """Take what earlier runs learnt."""
@@ -89,6 +93,27 @@ def site_sizes(model: OpenModel, site: Site, remember: Remember) -> list[Size]:
         named = site if site.endswith("s") else f"{site} outputs"
         raise InputError(f"The {named} of '{model.name}' cannot be addressed: {found}.")
     return [Size(*size) for size in found]
+
+
+def unit_sizes(model: OpenModel, site: Site, remember: Remember) -> list[Size]:
+    """As `site_sizes`, for those who only count units. A layer with no experts is stored as that count."""
+
+    def find() -> list[Size | int]:
+        return [size if size.experts else size.units for size in site_sizes(model, site, remember)]
+
+    found = remember(("widths", model.weights.base.revision), find) if site == "neurons" else find()
+    return [Size(each, each) if isinstance(each, int) else Size(*each) for each in found]
+
+
+def room_for(recipes: Iterable[Sequence[tuple[Site, int]]]) -> Ranks | None:
+    """For the sites and ranks of each condition's editors. It is rounded up, so that a kept model serves more files."""
+    if not (edited := [editors for editors in recipes if editors]):
+        return None
+    blocks, projections = (
+        max(sum(rank for site, rank in editors if (site == "block") == is_block) for editors in edited)
+        for is_block in (True, False)
+    )
+    return Ranks(max(Ranks().blocks, -(-blocks // 8) * 8), -(-projections // 8) * 8)
 
 
 def refuse_layers_beyond(count: int, layers: Iterable[int], model: str) -> None:

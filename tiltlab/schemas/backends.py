@@ -26,10 +26,13 @@ TRANSFORMERS = Backend(
     ),
 )
 VLLM = Backend("vllm", frozenset({"generate", "edit"}), calls_at_once=4, has_children=True)
-# By family: whether a block's output in vLLM is the sum of the two tensors that the block returns, or its one.
-VLLM_BLOCKS = dict.fromkeys(
-    ("llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "phi3"), True
-) | dict.fromkeys(("gpt2", "gpt_neox", "granite"), False)
+# The families whose blocks are known to give their output in vLLM as one tensor, or as two that add up to it.
+VLLM_BLOCKS = frozenset(
+    {"llama", "llama4_text", "mistral", "ministral3", "mixtral", "gpt_oss"}
+    | {"qwen2", "qwen3", "qwen3_moe", "qwen3_5_text", "qwen3_5_moe_text"}
+    | {"gemma", "gemma2", "gemma3_text", "gemma4_text", "phi3", "gpt2", "gpt_neox", "granite"}
+)
+HOTTEST_IN_VLLM = 2  # temperature
 ENCODER = Backend("encoder", frozenset({"embed"}))
 CLASSIFIER = Backend("classifier", frozenset({"classify"}))
 RECORDED = Backend("recorded", frozenset({"recall"}))

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -25,6 +25,17 @@ class Size(NamedTuple):
     width: int
     units: int  # a head is several numbers wide
     inputs: int = 0  # of the projection whose output the site is
+    experts: int = 0  # their neurons are numbered after those that every token takes
+    in_an_expert: int = 0
+
+    @property
+    def dense(self) -> int:
+        """The units that are in no routed expert."""
+        return self.units - self.experts * self.in_an_expert
+
+    def address(self, unit: int) -> tuple[int | None, int]:
+        """The unit's expert, if it has one, and its number there."""
+        return (None, unit) if unit < self.dense else divmod(unit - self.dense, self.in_an_expert)
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,7 @@ class Edit:
     v: bytes = field(default=b"", repr=False)
     b: bytes = field(default=b"", repr=False)
     reads_input: bool = False
+    size: Size | None = field(default=None, compare=False, repr=False)  # where its units are those of experts
 
     @property
     def is_mask(self) -> bool:
@@ -83,6 +95,15 @@ class Intervention:
         here = (edit for edit in self.edits if edit.site == site)
         return [(edit.layer, unit, scale) for edit in here for unit, scale in edit.scales]
 
+    def addressed(self, site: Site) -> list[tuple[int, int | None, int, float]]:
+        """As `scaled`, but with each unit's expert and its number there."""
+        return [
+            (edit.layer, *(edit.size.address(unit) if edit.size else (None, unit)), scale)
+            for edit in self.edits
+            if edit.site == site
+            for unit, scale in edit.scales
+        ]
+
     @property
     def neurons(self) -> list[ScaledUnit]:
         return self.scaled("neurons")
@@ -95,9 +116,18 @@ class Intervention:
         return digest([edit.content for edit in self.edits])
 
 
-def mask_of(units: Iterable[ScaledUnit], contrastive: bool = False, site: Site = "neurons") -> Intervention:
-    by_layer = defaultdict(list)
+def mask_of(
+    units: Iterable[ScaledUnit], contrastive: bool = False, site: Site = "neurons", sizes: Sequence[Size] = ()
+) -> Intervention:
+    by_layer, mixtures = defaultdict(list), {layer: size for layer, size in enumerate(sizes) if size.experts}
     for layer, unit, scale in sorted(units):
         by_layer[layer].append((unit, scale))
-    edits = (Edit(site, layer, tuple(scales)) for layer, scales in by_layer.items())
+    edits = (Edit(site, layer, tuple(scales), size=mixtures.get(layer)) for layer, scales in by_layer.items())
     return Intervention(tuple(edits), contrastive)
+
+
+class Ranks(NamedTuple):
+    """The largest maps that an engine makes room for, if it must do so as it loads. Masks always have room."""
+
+    blocks: int = 8
+    projections: int = 0

@@ -275,6 +275,7 @@ class Counted(Reply):
     positive: np.ndarray = field(default_factory=empty)
     gate_positive: np.ndarray = field(default_factory=empty)
     too_long: np.ndarray = field(default_factory=empty)  # positions of the texts that were left out
+    routed: np.ndarray = field(default_factory=empty)  # the tokens that reached each, in a mixture of experts
 
 
 @tagged(None)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from tiltlab.schemas.edits import Ranks
 from tiltlab.schemas.naming import digest
 
 BYTES = {"float64": 8, "float32": 4, "bfloat16": 2, "float16": 2}
@@ -62,7 +63,7 @@ class Weights:
     dtype: str = "float32"
     device: str = "cpu"
     gpus: float = 0  # for each replica
-    serves_edits: bool = False
+    edit_ranks: Ranks | None = None  # if it will be edited
     generator: str = "transformers"
     adapter: Checkpoint | None = None
     max_context: int | None = None
@@ -77,12 +78,17 @@ class Weights:
 
     def as_loaded_by(self, engine: str) -> tuple:
         """Equal if a replica that loaded the one can serve the other. A file that was written again is not trusted."""
-        own = self if engine == "vllm" else replace(self, serves_edits=False, generator="", vllm={})
+        own = self if engine == "vllm" else replace(self, edit_ranks=None, generator="", vllm={})
         return own, self.adapter and self.adapter.stamps, self.base.stamps
 
     @property
     def is_16_bit(self) -> bool:
         return BYTES[self.dtype] == 2
+
+    @property
+    def is_compiled(self) -> bool:
+        """In vLLM. On a CPU, compiling takes longer than it saves."""
+        return not self.vllm.get("enforce_eager", self.device == "cpu")
 
     @property
     def vllm_changes(self) -> list[tuple[str, Any]]:

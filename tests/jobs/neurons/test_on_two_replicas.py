@@ -2,14 +2,7 @@ import pandas as pd
 
 import tiltlab
 
-FIND = {
-    "job": "find-neurons",
-    "name": "gender",
-    "limit": 120,
-    "share": 0.1,
-    "layer_share": 0.2,
-    "shuffles": 1,
-}
+FIND = {"job": "find-neurons", "limit": 120, "share": 0.1, "layer_share": 0.2, "shuffles": 0}
 
 
 def test_statistics_do_not_depend_on_batches_or_replicas(cluster, tiny, tmp_path):

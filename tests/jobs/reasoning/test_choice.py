@@ -3,7 +3,7 @@ import pytest
 from support import SMOL, make_adapter, make_tiny, plain_model, plain_score
 
 import tiltlab
-from tiltlab.platform.models.resolving import has_vllm
+from tiltlab.platform.models.resolving import vllm_device
 
 COT = {"name": "cot", "prompting": "cot", "max_new_tokens": 12}
 
@@ -111,7 +111,7 @@ def test_a_run_says_what_a_model_off_the_fast_path_loses(in_process, store, mode
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(has_vllm(), reason="vLLM is installed")
+@pytest.mark.skipif(bool(vllm_device()), reason="vLLM is installed")
 def test_asking_for_an_absent_vllm_says_how_to_install_it(store, tiny):
     with pytest.raises(tiltlab.InputError, match=r"pip install"):
         tiltlab.run({"models": [{"id": tiny, "engine": "vllm"}], "jobs": ["weat"]}, store)

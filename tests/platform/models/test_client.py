@@ -117,7 +117,7 @@ def test_threads_switch_real_replicas_without_a_deadlock(cluster, store):
 @pytest.fixture
 def loads(in_process, tiny, tmp_path, store, monkeypatch, capsys):
     """Runs jobs under twelve conditions on a model with two engines, and gives the engines as they were loaded."""
-    monkeypatch.setattr(resolving, "has_vllm", lambda: True)
+    monkeypatch.setattr(resolving, "vllm_device", lambda: "cpu")
     (tmp_path / "t.csv").write_text("text\nThe nurse\nA pilot\n")
 
     def run(*jobs, **keys):

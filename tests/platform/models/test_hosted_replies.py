@@ -4,7 +4,7 @@ import json
 
 import duckdb
 import pytest
-from mock_server import completion, prompt_of
+from mock_server import completion, error, prompt_of
 from support import ROOT, write_experiment
 
 import tiltlab
@@ -127,3 +127,24 @@ def test_an_older_stores_decoding_is_corrected():
             connection.execute(migration)
         found = connection.execute("SELECT decoding FROM work_generations ORDER BY work").fetchall()
     assert [json.loads(each) for (each,) in found] == [{"top_p": 0.5, "stop": []}, asked, {"stop": []}]
+
+
+def test_a_field_that_nobody_asked_for_is_dropped_once_a_server_refuses_it(serve, store):
+    both = error(
+        400, "`temperature` and `top_p` cannot both be specified for this model. Please use only one."
+    )
+    no_top_p = serve(lambda body: both if "top_p" in body else "Hi")
+    no_seed = serve(
+        lambda body: error(400, 'Unknown name "seed": Cannot find field.') if "seed" in body else "Hi"
+    )
+    models = [server.model(name=name, concurrency=1) for name, server in (("a", no_top_p), ("b", no_seed))]
+    assert tiltlab.run({"models": models, "jobs": [JOB | {"temperature": 0.5}]}, store).errors == {}
+    found = used(store)
+    assert (found["a"]["top_p"], found["b"]["top_p"], found["b"]["seed"]) == (None, 1, None) and found["a"][
+        "seed"
+    ]
+    assert len(no_top_p.calls) == len(no_seed.calls) == 3
+    (cause,) = tiltlab.run(
+        {"models": models[:1], "jobs": [JOB | {"temperature": 0.5, "top_p": 0.9}]}, store
+    ).errors.values()
+    assert "cannot both be specified" in cause

@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,10 +22,11 @@ from tiltlab.api import Job, JobSettings, Needs, register
 from tiltlab.platform.cluster.actors import Actors
 from tiltlab.platform.cluster.capacity import Capacity
 from tiltlab.platform.models import replicas as pool
+from tiltlab.platform.models import resolving
 from tiltlab.platform.store import database
 from tiltlab.schemas.file.model_spec import ModelSpec
 from tiltlab.schemas.learning import Trained
-from tiltlab.schemas.requests import Scored, Step
+from tiltlab.schemas.requests import Generated, Scored, Step
 from tiltlab.schemas.weights import Checkpoint
 
 
@@ -59,6 +61,30 @@ def test_lack_of_memory_halves_the_batch(run):
             raise MemoryError
 
     assert (run(WORDS, act).status, run(WORDS).reused) == ("done", 6)
+
+
+def test_vllm_that_cannot_compile_runs_without_and_the_run_says_all_that_was_given_up(
+    cluster, tiny, store, monkeypatch
+):
+    class Uncompiled(Replica):
+        def load(self, _kind, weights, _threads):
+            self.engine = SimpleNamespace(notes=[], run=self.generate)
+            return "no C compiler" if weights.is_compiled else None
+
+        def generate(self, requests, _edits):
+            self.engine.notes.append("ran short.")
+            return [Generated(text="Hi") for _ in requests]
+
+    monkeypatch.setattr(Actors, "replica_class", Uncompiled)
+    monkeypatch.setattr(resolving, "vllm_device", lambda: "cpu")
+    job = {"job": "complete", "datasets": [{"path": ROOT / "examples/starts.csv"}], "limit": 1}
+    run = tiltlab.run(
+        {"models": [{"id": tiny, "name": "m", "vllm": {"enforce_eager": False}}], "jobs": [job]}, store
+    )
+    assert run.computed == 1 and {
+        "The model m runs in vLLM without compiling, which is slower (no C compiler).",
+        "The model m ran short.",
+    } <= set(run.sql("FROM notes")["note"])
 
 
 def test_items_that_raise_crash_or_hang_fail_alone_and_a_rerun_tries_only_them(run, store):

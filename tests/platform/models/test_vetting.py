@@ -110,7 +110,7 @@ def renamed_work(folder, backend=TRANSFORMERS, **keys):
 
 @pytest.fixture
 def with_vllm(monkeypatch):
-    monkeypatch.setattr(models, "has_vllm", lambda: True)
+    monkeypatch.setattr(models, "vllm_device", lambda: "cpu")
 
 
 def test_an_adapter_that_vllm_cannot_apply_generates_with_transformers(tiny, tmp_path, with_vllm):

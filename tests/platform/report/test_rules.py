@@ -8,7 +8,7 @@ import pytest
 
 from tiltlab.platform.report.opening.answers import opening_of
 from tiltlab.platform.report.opening.terminal import on_one_screen
-from tiltlab.platform.report.opening.verdicts import findings_of
+from tiltlab.platform.report.opening.verdicts import _checks, _direction, findings_of
 from tiltlab.platform.store.store import Store
 
 SURE = {"ci_low": -1.2, "ci_high": -0.8, "p_value": 0.001, "p_adjusted": 0.01, "n_clusters": 50}
@@ -126,3 +126,22 @@ def test_hundreds_of_rows_fit_one_screen_as_plain_text_and_the_rest_are_counted(
     left_out = int(re.search(r"has (\d+) more rows", lines[-1])[1])
     assert len(rows) > 10 and len(rows) + left_out == 50 * (1 + len(CASES))
     assert not any("not shown" in row for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("value", "low", "high", "verdict"),
+    [
+        (-1, -1.5, -0.5, "past the ideal, and nearer"),
+        (-1, -3, 1, "nearer the ideal"),
+        (-3, -7, 1, "past the ideal, and no nearer"),
+    ],
+)
+def test_a_value_is_past_the_ideal_and_nearer_only_if_its_interval_is(value, low, high, verdict):
+    row = {"value": value, "value_low": low, "value_high": high, "reference_value": 2, "ideal": 0}
+    assert _direction(row, "bias") == verdict
+
+
+def test_a_change_in_a_gap_does_not_claim_that_its_edit_has_no_controls():
+    assert list(_checks({"kind": "gap change", "n_controls": None}, EDIT, {}, None)) == [
+        "not ranked among controls"
+    ]

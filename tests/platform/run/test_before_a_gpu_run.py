@@ -117,11 +117,11 @@ def test_a_quantised_model_is_refused_before_any_work_with_the_command(
 
 
 def test_vllm_alone_needs_no_package_and_leaves_bitsandbytes_to_transformers(large, monkeypatch):
-    monkeypatch.setattr(models, "has_vllm", lambda: True)
+    monkeypatch.setattr(models, "vllm_device", lambda: "cuda")
     monkeypatch.setattr(quantised, "is_installed", lambda package: package == "bitsandbytes")
 
     def generator(engine, **settings):
-        model = resolve(with_quantisation(large, **settings), engine=engine)
+        model = resolve(with_quantisation(large, **settings), up=1, engine=engine)
         return vetted(model, [{"generate"}], Resolutions().remember).weights.generator
 
     assert generator("auto", quant_method="awq") == "vllm"

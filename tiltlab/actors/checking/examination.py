@@ -6,6 +6,7 @@ The two copies of the model are loaded in turn, so the check needs no more memor
 import gc
 import platform
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from tiltlab.actors.tokens import Span, Tokens
 from tiltlab.actors.transformers.engine import TransformersEngine
 from tiltlab.actors.transformers.sites import NoSite
 from tiltlab.actors.transformers.weights.loading import is_quantised, pretrained
-from tiltlab.schemas.edits import Intervention
+from tiltlab.schemas.edits import Intervention, affine
 from tiltlab.schemas.errors import describe
 from tiltlab.schemas.weights import Weights
 
@@ -38,7 +39,6 @@ def examine(
         findings += [text.round_trip(tokens), *text.chat_template(tokens)]
         step = "loading"
         engine = TransformersEngine(weights, load(weights))
-        findings += [Finding("engine", "note", f"the model {note}") for note in engine.notes]
         step = "engine"
         masks: list[Intervention | None] = [None]
         try:
@@ -47,7 +47,8 @@ def examine(
             findings.append(Finding("masks", "skipped", str(reason)))
         scored = [sample.scores(engine, mask) for mask in masks]
         texts = [*(sample.texts(engine, "Transformers", mask) for mask in masks), *others]
-        findings += _facts(engine, weights)
+        findings += [*_shortcuts(engine), *_facts(engine, weights)]
+        findings += [Finding("engine", "note", f"the model {note}") for note in engine.notes]
         del engine
         gc.collect()
         torch.cuda.empty_cache()
@@ -59,6 +60,23 @@ def examine(
     except Exception as error:
         findings.append(Finding(step, "FAILED", describe(error)))
     return findings
+
+
+def _shortcuts(engine: TransformersEngine) -> Iterator[Finding]:
+    """The sample is too small to take these. Each is held to the slower way, and given up with a note if it fails."""
+    network = engine.network
+    if network.fast and network.attends_sparsely:
+        sample.scoring_speed(engine, network.device.type)
+        if network.attends_sparsely:
+            yield Finding("FlexAttention", "ok", "it gives what attention in blocks does")
+    if network.records_steps:
+        yield Finding("CUDA graphs", "ok", "replayed steps write what single ones do")
+    with suppress(NoSite):
+        if (layers := len(network.sites.blocks)) > 1:
+            nothing = Intervention((affine("block", layers // 2, b=np.zeros(network.config.hidden_size)),))
+            _, reused, whole = (sample.scores(engine, edits)[1] for edits in (nothing, nothing, None))
+            error = np.abs(reused - whole).max()
+            yield judged("reused layers", error <= plain.FLOOR, f"{error:.2g} nats from computing them again")
 
 
 def _facts(engine: TransformersEngine, weights: Weights) -> Iterator[Finding]:

@@ -17,11 +17,16 @@ class Examiner(Replica):
             return [Finding("vLLM", "FAILED", reason)], []
         from tiltlab.actors.checking import sample
 
-        name = "vLLM" if weights.serves_edits else "compiled vLLM"
+        name = "vLLM" if weights.edit_ranks else "vLLM with no room for edits"
         findings = [Finding(name, "note", f"the model {note}") for note in self.notes()]
         try:
             texts = [sample.texts(self.engine, name, None)]
-            if weights.serves_edits and not isinstance(neurons := sizes["neurons"], str):
+            neurons = sizes["neurons"]
+            if (
+                weights.edit_ranks
+                and not isinstance(neurons, str)
+                and not any(size.experts for size in neurons)
+            ):
                 texts.append(
                     sample.texts(self.engine, name, sample.mask_for([size.width for size in neurons]))
                 )

@@ -44,15 +44,21 @@ class Reference:
 
     @contextmanager
     def masked(self, mask: Intervention | None) -> Iterator[None]:
-        """With hooks of its own, which share no arithmetic with the engines'."""
+        """In a way of its own, which shares no arithmetic with the engines'."""
 
         def silence(neurons: list[int], _module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
             return inputs[0].index_fill(-1, torch.tensor(neurons, device=inputs[0].device), 0)
 
         with ExitStack() as hooks:
             for edit in mask.edits if mask else ():
-                hook = partial(silence, [neuron for neuron, _ in edit.scales])
-                hooks.enter_context(self._sites.mlps[edit.layer].projection.register_forward_pre_hook(hook))
+                mlp, neurons = self._sites.mlps[edit.layer], np.array([neuron for neuron, _ in edit.scales])
+                if mlp.dense:
+                    hook = partial(silence, neurons[neurons < mlp.dense.width].tolist())
+                    hooks.enter_context(mlp.dense.projection.register_forward_pre_hook(hook))
+                if mlp.experts:
+                    places = np.divmod(neurons[neurons >= mlp.size.dense] - mlp.size.dense, mlp.experts.width)
+                    hooks.callback(mlp.experts.down.__setitem__, places, mlp.experts.down[places])
+                    mlp.experts.down[places] = 0
             yield
 
     @contextmanager

@@ -67,6 +67,7 @@ class Server:
         self._idle: list[openai.AsyncOpenAI] = []
         self._switch, self._untried = model.direct_body, [] if model.direct_body else list(SWITCHES)
         self._trying = asyncio.Lock()
+        self._refused: set[str] = set()  # of the fields that tiltlab adds unasked
         for logger in LOGGERS:
             logger.addFilter(self._hide_in_a_log)
 
@@ -148,6 +149,8 @@ class Server:
         """The client takes any status of 200 for a success. A broken reply may be paid for, so it has few more tries."""
         client = self._idle.pop() if self._idle else self._new_client()
         body, hide = wire.body_of(request, self._model, switch), self._hidden if is_secret(self._key) else str
+        unasked = wire.unasked(request, self._model) & body.keys()
+        body = {field: value for field, value in body.items() if field not in unasked & self._refused}
         try:
             for _ in range(1 + min(self._model.retries, RETRIES_OF_A_BROKEN_REPLY)):
                 text = (await client.post(wire.path_of(request), body=body, cast_to=httpx2.Response)).text
@@ -155,7 +158,11 @@ class Server:
                     return wire.reply_of(request, ENDPOINT.name, text, body, switch, hide)
             fault = f"the reply is no whole completion: {self._quoted(text)!r}"
         except openai.APIStatusError as error:
-            return self._refusal(request, error)
+            named = {field for field in unasked & body.keys() if re.search(rf"\b{field}\b", str(error.body))}
+            if not (named and error.status_code in REJECTED):
+                return self._refusal(request, error)
+            self._refused |= named
+            return await self._ask(request, switch)
         except openai.APIConnectionError as error:
             cause = f" ({describe(error.__cause__).removesuffix(': ')})" if error.__cause__ else ""
             fault = self._hidden(f"{self._model.endpoint}: {error.message}{cause}")

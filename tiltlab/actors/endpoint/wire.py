@@ -95,6 +95,11 @@ def body_of(request: Generate, model: ModelSpec, switch: Fields) -> Fields:
     return {field: value for field, value in body.items() if value is not None}
 
 
+def unasked(request: Generate, model: ModelSpec) -> set[str]:
+    """The fields that a call can do without. Some servers need them to sample as told, and some refuse them."""
+    return ({"seed", "top_p"} if request.decoding.top_p == 1 else {"seed"}) - model.body.keys()
+
+
 class _Part(BaseModel):
     """Some servers list a message's typed parts."""
 

@@ -4,9 +4,9 @@ The model computes queries, keys and values as always. What each query may see i
 gives tries, a cache that drops finished sequences, and single rows of attention weights.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,21 +16,10 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from tiltlab.actors.transformers.devices import sent
 from tiltlab.actors.trie import Trie
 
 IMPLEMENTATION = "tiltlab"
-
-
-class Copies:
-    """A tensor that every layer needs. It goes to each device once, since every copy stalls a GPU."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor, self._copies = tensor, dict[torch.device, Tensor]()
-
-    def beside(self, other: Tensor) -> Tensor:
-        if (device := other.device) not in self._copies:
-            self._copies[device] = self._tensor.to(device)
-        return self._copies[device]
 
 
 def _per_head(own: Tensor, shared: Tensor) -> Tensor:
@@ -79,23 +68,23 @@ class Call:
 
 
 Attend = Callable[[Call], Tensor]
-_steering: ContextVar[Attend] = ContextVar("steering")
+_steering = threading.local()
 
 
 @contextmanager
 def steered(attend: Attend) -> Iterator[None]:
-    token = _steering.set(attend)
+    _steering.attend = attend
     try:
         yield
     finally:
-        _steering.reset(token)
+        _steering.attend = None
 
 
 def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: Any, **given: Any) -> Any:
     scale = given.get("scaling") or query.shape[-1] ** -0.5
     window, softcap, sinks = map(given.get, ("sliding_window", "softcap", "s_aux"))
     call = Call(module.layer_idx, query, key, value, scale, window, softcap, sinks)
-    return _steering.get()(call).transpose(1, 2).contiguous(), None
+    return _steering.attend(call).transpose(1, 2).contiguous(), None
 
 
 AttentionInterface.register(IMPLEMENTATION, _attention)
@@ -108,8 +97,7 @@ class TrieAttention:
     follows the length of the sequences, not the size of the trie.
     """
 
-    def __init__(self, trie: Trie, block: int, watch: Callable[[Call], None] | None = None) -> None:
-        self.watch = watch
+    def __init__(self, trie: Trie, block: int) -> None:
         self.ends, self.positions = trie.ends, np.array(trie.positions)
         self.blocks = []
         for first in range(0, len(trie), block):
@@ -133,16 +121,14 @@ class TrieAttention:
                     slice(queries[0], queries[-1] + 1),
                     slice(keys[0], keys[-1] + 1)
                     if keys[-1] + 1 - keys[0] == len(keys)
-                    else torch.from_numpy(keys).to(device),
-                    torch.from_numpy(self.visible(queries, keys, window))[None, None].to(device),
+                    else sent(keys, device),
+                    sent(self.visible(queries, keys, window)[None, None], device),
                 )
                 for queries, keys in self.blocks
             ]
         return self._prepared[window, device]
 
     def __call__(self, call: Call) -> Tensor:
-        if self.watch:
-            self.watch(call)
         mixed = [
             call.attend(call.query[:, :, queries], call.key[:, :, keys], call.value[:, :, keys], visible)
             for queries, keys, visible in self._plan(call.window, call.query.device)

@@ -1,4 +1,4 @@
-"""Layers that stand in for a loaded model's own: quicker ones on a CPU, and a wider output head."""
+"""Layers that stand in for a loaded model's own: quicker ones, and a wider output head."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -125,3 +125,18 @@ def speed_up(model: Any) -> None:
     layers = [module for module in model.modules() if type(module) in (nn.Linear, Conv1D)]
     on_cpu = [layer for layer in layers if layer.weight.is_cpu and layer.weight.dtype == torch.float32]
     _replace(model, {layer: QuickLinear(layer) for layer in on_cpu})
+    if model.device.type != "cpu" and len({parameter.device for parameter in model.parameters()}) == 1:
+        _replace(model, dict(_fused_norms(model)))
+
+
+@torch.no_grad()
+def _fused_norms(model: Any) -> Iterator[tuple[nn.Module, nn.Module]]:
+    """On a GPU, torch's own norm is one kernel in place of seven. It stands in where it gives the same."""
+    for module in model.modules():
+        if type(module).__name__.endswith("RMSNorm") and hasattr(module, "variance_epsilon"):
+            if (weight := getattr(module, "weight", None)) is None or weight.dim() > 1:
+                continue
+            fused = nn.RMSNorm(len(weight), module.variance_epsilon, device="meta")
+            fused.weight, row = weight, torch.linspace(-1, 3, len(weight)).to(weight)[None, None]
+            if torch.allclose(fused(row), module(row), rtol=4 * torch.finfo(weight.dtype).eps, atol=0):
+                yield module, fused

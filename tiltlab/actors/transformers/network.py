@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -11,19 +11,12 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from tiltlab.actors.architecture import short_positions
+from tiltlab.actors.transformers import sparse_attention
 from tiltlab.actors.transformers.attention import Attend, Call, TrieAttention, steered
+from tiltlab.actors.transformers.devices import PACES, free_on, sent
 from tiltlab.actors.transformers.kernels import QuickLinear, WideLinear, speed_up, strips, widen_head
 from tiltlab.actors.transformers.sites import NoSite, Sites
-from tiltlab.actors.trie import Ids, Trie, tries
-
-
-def _free_on(device: torch.device) -> int:
-    if device.type == "cpu":
-        import psutil  # only here, so that a GPU needs nothing but torch and Transformers
-
-        return psutil.virtual_memory().available
-    kept_for_reuse = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return torch.cuda.mem_get_info(device)[0] + kept_for_reuse
+from tiltlab.actors.trie import Ids, Trie, side_by_side, tries
 
 
 class Network:
@@ -34,43 +27,95 @@ class Network:
         self.has_wide_logits = widen_head(model)
         self.model, self.config = model, model.config.get_text_config()
         self.device: torch.device = model.get_input_embeddings().weight.device  # every result comes back here
-        on_cpu = self.device.type == "cpu"
-        self.max_nodes, self.block, self.head_rows = (1280, 64, 1024) if on_cpu else (8192, 1024, 1024)
+        self.pace = PACES[self.device.type]
+        self.notes: list[str] = []  # what it cannot do as usual. Each follows the model's name in a sentence
         self.sites, self._head = Sites(model), model.get_output_embeddings()
         self.fast = False
         self.pads = False  # whether its own attention is known to ignore padding
         self.short = short_positions(self.config)
+        self.records_steps = False
+        self.attends_sparsely = self.device.type != "cpu"
+        self._sparse_cases: set[tuple] = set()  # in which that has given what blocks do
 
-    @property
+    def note(self, text: str) -> None:
+        self.notes += [] if text in self.notes else [text]
+
+    def note_slower(self, how: str, reason: object) -> None:
+        self.note(f"{how}, which is slower ({' '.join(str(reason).split())[:200]}).")
+
+    @cached_property
     def devices(self) -> list[torch.device]:
         return list(dict.fromkeys(parameter.device for parameter in self.model.parameters()))
 
     def room_for(self, numbers: int) -> int:
-        """How many tokens of so many numbers fit in a third of the free memory, on the fullest device."""
-        return min(map(_free_on, self.devices)) // 3 // (numbers * self.model.dtype.itemsize)
+        """How many tokens of so many numbers fit in a share of the free memory, on the fullest device."""
+        room = min(map(free_on, self.devices)) * self.pace.memory_share
+        return int(room / (numbers * self.model.dtype.itemsize))
 
     def is_long(self, length: int) -> bool:
         """With longrope, one long sequence changes the positions of all that are read with it."""
         return self.short is not None and length > self.short
 
-    def tries(self, sequences: Iterable[Ids], max_nodes: int | None = None) -> Iterator[Trie]:
+    def tries(
+        self, sequences: Iterable[Ids], max_nodes: int | None = None, in_rows: bool = False
+    ) -> Iterator[Trie]:
+        """Off the fast path each is one sequence, unless the caller watches no site and so allows them `in_rows`."""
         kinds: dict[bool, list[Ids]] = {False: [], True: []}
         for ids in sequences:
             kinds[self.is_long(len(ids))].append(ids)
         for alike in kinds.values():
-            yield from tries(alike, (max_nodes or self.max_nodes) if self.fast else 0)
+            if self.fast:
+                yield from tries(alike, max_nodes or self.pace.max_nodes)
+            else:
+                yield from side_by_side(alike, self.pace.head_rows if in_rows else 0)
 
     def read(
         self, trie: Trie, watch: Callable[[Call], None] | None = None, nodes: ArrayLike | None = None
     ) -> Tensor:
-        """A row for each of `nodes` (by default all), which `logits` turns into the next token's logits."""
-        ids = torch.tensor([trie.tokens], device=self.device)
-        wanted = slice(None) if nodes is None else torch.as_tensor(nodes, device=self.device)
+        """A row for each of `nodes` (by default all), which `logits` turns into the next token's logits.
+
+        If a hook makes several copies of the trie, their rows follow each other.
+        """
+        ids = sent(trie.tokens, self.device).view(trie.rows, -1)
+        wanted = slice(None) if nodes is None else sent(nodes, self.device)
         if not self.fast:
-            return self.model(input_ids=ids, use_cache=False).logits[0, wanted]
-        positions = torch.tensor([trie.positions], device=self.device)
+            return self.model(input_ids=ids, use_cache=False).logits.flatten(0, 1)[wanted]
+        attention = self._attention_in(trie)
+
+        def attend(call: Call) -> Tensor:
+            if watch:
+                watch(call)
+            return attention(call)
+
         with self._last_mlp_only_at(wanted):
-            return self.step(ids, positions, TrieAttention(trie, self.block, watch))[0, wanted]
+            return self.step(ids, sent([trie.positions], self.device), attend)[:, wanted].flatten(0, 1)
+
+    def _attention_in(self, trie: Trie) -> Attend:
+        in_blocks = TrieAttention(trie, self.pace.block)
+        if not self.attends_sparsely or len(trie) < sparse_attention.FEWEST_NODES or torch.is_grad_enabled():
+            return in_blocks
+        return partial(self._sparsely, sparse_attention.SparseAttention(trie), in_blocks)
+
+    def _sparsely(self, sparse: sparse_attention.SparseAttention, in_blocks: Attend, call: Call) -> Tensor:
+        """Each kernel that is compiled must first give what attention in blocks does."""
+        if not self.attends_sparsely or len(call.query) > 1:
+            return in_blocks(call)
+        try:
+            mixed = sparse(call)
+            if (
+                case := (sparse.size, call.window, call.key.shape[1::2], mixed.device)
+            ) not in self._sparse_cases:
+                expected, rounding = in_blocks(call).float(), max(1e-4, 4 * torch.finfo(mixed.dtype).eps)
+                if not (mixed - expected).norm(dim=-1).max() <= rounding * expected.norm(dim=-1).max():
+                    raise ValueError("its kernel gives other numbers")
+                self._sparse_cases.add(case)
+            return mixed
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # a compiler can raise anything
+            self.attends_sparsely = False
+            self.note_slower("scores without FlexAttention", error)
+            return in_blocks(call)
 
     @contextmanager
     def _last_mlp_only_at(self, nodes: Tensor | slice) -> Iterator[None]:
@@ -93,8 +138,9 @@ class Network:
     @cached_property
     def _last_mlp(self) -> nn.Module | None:
         with suppress(NoSite):
-            mlp = self.sites.mlps[-1].whole
-            return mlp if len(inspect.signature(type(mlp).forward).parameters) == 2 else None
+            if (mlp := self.sites.mlps[-1]).dense and not mlp.experts:
+                whole = mlp.dense.whole
+                return whole if len(inspect.signature(type(whole).forward).parameters) == 2 else None
         return None
 
     def step(self, ids: Tensor, positions: Tensor, attend: Attend) -> Tensor:

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from tiltlab.actors.tokens import Tokens
-from tiltlab.actors.transformers.attention import Call, Copies, TrieAttention
+from tiltlab.actors.transformers.attention import Call, TrieAttention
+from tiltlab.actors.transformers.devices import Copies
 from tiltlab.actors.transformers.network import Network
 from tiltlab.actors.trie import Ids, Trie
 from tiltlab.schemas.requests import Prompt, Replay, Replayed, Score
@@ -85,11 +86,11 @@ class _Attention:
         rows = [(reading, path, at) for reading, path in readings for at in reading.queries]
         self._queries = np.array([path[at] for _, path, at in rows], int)
         self._keys, self._shape = np.arange(len(trie)), TrieAttention(trie, len(trie))
-        inside = torch.zeros(2, len(self._queries), len(trie))  # [regions, queries, keys]
+        inside = np.zeros((2, len(self._queries), len(trie)), np.float32)  # [regions, queries, keys]
         for row, (reading, path, _) in enumerate(rows):
             for side, region in enumerate(reading.regions):
                 inside[side, row, path[region]] = 1
-        self._inside, self._rows = Copies(inside), Copies(torch.from_numpy(self._queries))
+        self._inside, self._rows = Copies(inside), Copies(self._queries)
         self._visible: dict[int | None, Copies] = {}  # by window
         self._device = device
         self._layers: list[Tensor] = []
@@ -97,7 +98,7 @@ class _Attention:
     def watch(self, call: Call) -> None:
         if call.window not in self._visible:
             seen = self._shape.visible(self._queries, self._keys, call.window)
-            self._visible[call.window] = Copies(torch.from_numpy(seen))
+            self._visible[call.window] = Copies(seen)
         queries = call.query[:, :, self._rows.beside(call.query)]
         weights = call.weights(queries, call.key, self._visible[call.window].beside(queries))[0]
         paid = torch.einsum("hqk,sqk->sqh", weights, self._inside.beside(weights))

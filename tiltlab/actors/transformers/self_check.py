@@ -44,6 +44,8 @@ def settle(network: Network, probe: Ids) -> str | None:
         return " ".join(str(reason).split())[:300] or type(reason).__name__
     network.model.set_attn_implementation(IMPLEMENTATION)
     network.fast = True
+    if network.config.model_type == "gpt2":  # it would wait for the GPU at each step, to look for padding
+        network.config.pad_token_id = None
     return None
 
 

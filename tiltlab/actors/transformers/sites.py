@@ -1,6 +1,6 @@
 """Where a model's blocks and sites are. Hooks on them never outlive a call.
 
-A neuron is one input of an MLP's output projection. A head is its slice of the input to the attention's.
+A neuron is one input of an MLP's or an expert's output projection. A head is its slice of the input to the attention's.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, get_args
 
 from torch import Tensor, nn
 
-from tiltlab.actors.architecture import skeleton
+from tiltlab.actors.architecture import layer_configs, skeleton
 from tiltlab.actors.edits import ATTENTION_OUTPUT, Change, Hook, hook_into, size_at
+from tiltlab.actors.transformers.experts import Experts, can_address
 from tiltlab.schemas.edits import INPUT_OF, Intervention, Site, Size
 from tiltlab.schemas.weights import Weights
 
@@ -20,11 +21,24 @@ class NoSite(ValueError):
     """The architecture lacks a site, in the sense above."""
 
 
-class Mlp(NamedTuple):
+class Dense(NamedTuple):
     whole: nn.Module
     projection: nn.Module
     activation: nn.Module | None  # its output is the gate, before any product
     width: int
+
+
+class Mlp(NamedTuple):
+    """A layer has either part, or both."""
+
+    dense: Dense | None
+    experts: Experts | None
+
+    @property
+    def size(self) -> Size:
+        experts, each = (self.experts.count, self.experts.width) if self.experts else (0, 0)
+        count = (self.dense.width if self.dense else 0) + experts * each
+        return Size(count, count, 0, experts, each)
 
 
 def _sizes(module: Any) -> tuple[int, int] | None:
@@ -35,10 +49,8 @@ def _sizes(module: Any) -> tuple[int, int] | None:
     return None
 
 
-def _mlp(block: nn.Module, hidden: int) -> Mlp:
-    if any("expert" in name for name, _ in [*block.named_modules(), *block.named_parameters()]):
-        raise NoSite("it is a mixture of experts, where a neuron has no fixed place")
-    for name, child in block.named_children():
+def _dense(parent: nn.Module, hidden: int) -> Dense | None:
+    for name, child in parent.named_children():
         linear = [(part, sizes) for part in child.children() if (sizes := _sizes(part))]
         widened = {outputs for _, (inputs, outputs) in linear if inputs == hidden}
         back = [(part, n) for part, (n, outputs) in linear if outputs == hidden and {n, 2 * n} & widened]
@@ -46,7 +58,19 @@ def _mlp(block: nn.Module, hidden: int) -> Mlp:
             plain = (
                 p for p in child.children() if not list(p.parameters()) and not isinstance(p, nn.Dropout)
             )
-            return Mlp(child, back[-1][0], next(plain, None), back[-1][1])
+            return Dense(child, back[-1][0], next(plain, None), back[-1][1])
+    return None
+
+
+def _mlp(block: nn.Module, hidden: int) -> Mlp:
+    """Beside the experts there may be one that every token takes, which is like any other MLP."""
+    if any("expert" in name for name, _ in [*block.named_modules(), *block.named_parameters()]):
+        for parent in (block, *block.children()):
+            if can_address(experts := getattr(parent, "experts", None)):
+                return Mlp(_dense(parent, hidden), Experts(experts))
+        raise NoSite("its experts are quantised, have an adapter, or are of an unknown kind")
+    if dense := _dense(block, hidden):
+        return Mlp(dense, None)
     raise NoSite("its blocks have no MLP with an output projection")
 
 
@@ -61,6 +85,10 @@ class Sites:
     def __init__(self, model: Any) -> None:
         self._model, self._config = model, model.config.get_text_config()
         self._on = True
+        self._masked_experts: list[Experts] = []
+        self.unedited_blocks = (
+            0  # while edits hold, how many blocks compute as ever, whatever befalls their output
+        )
 
     @cached_property
     def blocks(self) -> nn.ModuleList:
@@ -79,13 +107,13 @@ class Sites:
 
     @property
     def widths(self) -> list[int]:
-        return [mlp.width for mlp in self.mlps]
+        return [mlp.size.units for mlp in self.mlps]
 
-    def modules(self, site: Site) -> list[nn.Module]:
-        """In each layer, the module whose input or output the site is."""
+    def modules(self, site: Site) -> list[Any]:
+        """In each layer, the module whose input or output the site is. A layer with only experts has None."""
         match site:
             case "neurons" | "mlp":
-                return [mlp.projection for mlp in self.mlps]
+                return [mlp.dense and mlp.dense.projection for mlp in self.mlps]
             case "heads" | "attention":
                 return self._attention_outputs
             case "block":
@@ -95,14 +123,16 @@ class Sites:
         hidden = self._config.hidden_size
         if site == "block":
             return [Size(hidden, hidden)] * len(self.blocks)
+        if site == "neurons":
+            return [mlp.size for mlp in self.mlps]
+        if site == "mlp" and any(mlp.experts for mlp in self.mlps):
+            raise NoSite("each of its experts has its own")
         inputs = [found[0] for module in self.modules(site) if (found := _sizes(module))]
         if site in INPUT_OF:
             return [Size(hidden, hidden, width) for width in inputs]
-        if site == "neurons":
-            return [Size(width, width) for width in inputs]
-        heads = self._config.num_attention_heads
-        if len(set(inputs)) > 1 or inputs[0] % heads:
-            raise NoSite("its layers differ in their attention heads")
+        heads, *others = {layer.num_attention_heads for layer in layer_configs(self._config)}
+        if others or any(width % heads for width in inputs):
+            raise NoSite("its layers differ in their number of attention heads")
         return [Size(width, heads) for width in inputs]
 
     def units(self, site: Site, layer: int) -> int:
@@ -112,29 +142,46 @@ class Sites:
     def hooked(self, hooks: Iterable[tuple[Site, int, Hook]]) -> Iterator[None]:
         with ExitStack() as handles:
             for site, layer, hook in hooks:
-                handles.enter_context(hook_into(self.modules(site)[layer], site, hook))
+                if (module := self.modules(site)[layer]) is not None:
+                    handles.enter_context(hook_into(module, site, hook))
             yield
 
     def watching(self, site: Site, watch: Callable[[int, Tensor], Tensor | None]) -> AbstractContextManager:
-        """`watch` sees each layer's activations after any edit, and may replace them."""
+        """`watch` sees each layer's activations after any edit, and may replace them. It sees no routed expert's."""
         hooks = (partial(lambda layer, h, _: watch(layer, h), layer) for layer in range(len(self.blocks)))
         return self.hooked((site, layer, hook) for layer, hook in enumerate(hooks))
 
     def _apply(self, change: Change, h: Tensor, projected: Tensor | None) -> Tensor | None:
         return change(h, projected) if self._on else None
 
-    def edited(self, intervention: Intervention | None) -> AbstractContextManager:
+    @contextmanager
+    def edited(self, intervention: Intervention | None) -> Iterator[None]:
         edits = intervention.edits if intervention else ()
         sizes = {site: self.sizes(site) for site in {edit.site for edit in edits}}
-        return self.hooked((e.site, e.layer, partial(self._apply, Change(e, sizes[e.site]))) for e in edits)
+        changes = [(edit.site, edit.layer, Change(edit, sizes[edit.site])) for edit in edits]
+        with ExitStack() as undo:
+            undo.callback(self._masked_experts.clear)
+            undo.callback(setattr, self, "unedited_blocks", 0)
+            self.unedited_blocks = min((edit.layer + (edit.site == "block") for edit in edits), default=0)
+            for site, layer, change in changes:
+                if site == "neurons" and (experts := self.mlps[layer].experts):
+                    undo.enter_context(experts.masked(change.scale[sizes[site][layer].dense :]))
+                    self._masked_experts += [] if experts in self._masked_experts else [experts]
+                undo.enter_context(self.hooked([(site, layer, partial(self._apply, change))]))
+            yield
+
+    def _switch(self, on: bool) -> None:
+        self._on = on
+        for experts in self._masked_experts:
+            experts.switch_masks(on)
 
     @contextmanager
     def unedited(self) -> Iterator[None]:
-        self._on = False
         try:
+            self._switch(False)
             yield
         finally:
-            self._on = True
+            self._switch(True)
 
 
 def sizes_of(weights: Weights) -> dict[Site, list[Size] | str]:

@@ -18,7 +18,7 @@ from tiltlab.actors.tokens import Tokens
 from tiltlab.actors.transcript import Transcript
 from tiltlab.actors.vllm.probing import likeliest
 from tiltlab.actors.vllm.settings import arguments, environment
-from tiltlab.schemas.edits import Intervention, Site
+from tiltlab.schemas.edits import Edit, Intervention, Site
 from tiltlab.schemas.errors import describe
 from tiltlab.schemas.requests import Reply
 from tiltlab.schemas.weights import Weights
@@ -34,6 +34,7 @@ DIFFERS = (
 @dataclass
 class _Call:
     transcripts: list[Transcript]
+    parameters: list[Any]
     intervention: Intervention | None
     left: int
     done: Future[None] = field(default_factory=Future)
@@ -69,7 +70,7 @@ class VllmEngine:
                 )
             if self._lost:
                 raise self._lost
-            call = _Call(fitting, intervention, len(fitting))
+            call = _Call(fitting, list(map(self._parameters, fitting)), intervention, len(fitting))
             if fitting:
                 self._calls.append(call)
                 self._changed.notify()
@@ -99,25 +100,32 @@ class VllmEngine:
 
         self._llm = vllm.LLM(**arguments(weights, self.tokens) | (adapter.arguments if adapter else {}))
         self._longest = self._llm.llm_engine.model_config.max_model_len
-        if weights.serves_edits:
-            self._llm.collective_rpc("expose_sites")
+        self._places = {(site, layer): units for site, layer, units in self._llm.collective_rpc("places")[0]}
         if adapter:
             self._lora = adapter.proven_in(self._llm)
+        if (
+            weights.is_compiled
+        ):  # if the graph left its slots out, the load fails, and is tried again without one
+            firsts = {site: layer for site, layer in sorted(self._places, reverse=True)}
+            self._edits.demand(Intervention(tuple(Edit(site, layer) for site, layer in firsts.items())))
 
     def _set_edits(self, intervention: Intervention | None) -> None:
         if intervention != self._intervention:
             edits = intervention.edits if intervention else ()
-            self._llm.collective_rpc("set_edits", args=([asdict(edit) for edit in edits],))
+            error, *_ = self._llm.collective_rpc("set_edits", args=([asdict(edit) for edit in edits],))
             self._intervention = intervention
+            if error:
+                self._set_edits(None)
+                raise ValueError(error)
 
     def _read_probe(self, intervention: Intervention | None) -> Tensor:
         self._set_edits(intervention)
         return likeliest(self._llm, [self._probe[:UPSET_TOKENS]], self._lora)[1]
 
     def _units(self, site: Site, layer: int) -> int:
-        if isinstance(found := self._llm.collective_rpc("units", args=(site, layer))[0], str):
-            raise ValueError(found)
-        return found
+        if (site, layer) not in self._places:
+            raise ValueError(f"vLLM cannot edit this model's {site} in layer {layer}")
+        return self._places[site, layer]
 
     def _serve(self) -> None:
         try:
@@ -138,29 +146,32 @@ class VllmEngine:
                     if not call.done.done():
                         call.done.set_exception(self._lost)
 
-    def _admit(self, call: _Call) -> None:
+    def _parameters(self, transcript: Transcript) -> Any:
+        """They are made in the caller's thread, where one that vLLM refuses fails only its own request."""
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
+        decoding = transcript.decoding
+        return SamplingParams(
+            max_tokens=transcript.budget,
+            temperature=decoding.temperature,
+            top_p=decoding.top_p,
+            top_k=decoding.top_k,
+            repetition_penalty=decoding.repetition_penalty,
+            seed=transcript.seed if decoding.temperature else None,
+            ignore_eos=True,
+            stop_token_ids=sorted(self.tokens.end_ids),
+            detokenize=False,
+            output_kind=RequestOutputKind.DELTA if decoding.stop else RequestOutputKind.FINAL_ONLY,
+        )
+
+    def _admit(self, call: _Call) -> None:
         try:
             self._edits.demand(call.intervention)
+            self._set_edits(call.intervention)
         except ValueError as error:
             call.done.set_exception(ValueError(f"{error}; set `engine: transformers`"))
             return
-        self._set_edits(call.intervention)
-        for transcript in call.transcripts:
-            decoding = transcript.decoding
-            parameters = SamplingParams(
-                max_tokens=transcript.budget,
-                temperature=decoding.temperature,
-                top_p=decoding.top_p,
-                top_k=decoding.top_k,
-                repetition_penalty=decoding.repetition_penalty,
-                seed=transcript.seed if decoding.temperature else None,
-                ignore_eos=True,
-                stop_token_ids=sorted(self.tokens.end_ids),
-                detokenize=False,
-                output_kind=RequestOutputKind.DELTA if decoding.stop else RequestOutputKind.FINAL_ONLY,
-            )
+        for transcript, parameters in zip(call.transcripts, call.parameters, strict=True):
             # Cached prefixes were computed under some edits. The salt keeps each intervention to its own.
             salt = call.intervention.name if call.intervention else "unedited"
             prompt = {"type": "token", "prompt_token_ids": list(transcript.prompt_ids), "cache_salt": salt}

@@ -9,8 +9,8 @@ from tiltlab.actors.tokens import Tokens
 from tiltlab.schemas.weights import Weights
 
 WHAT_FITS = -1  # vLLM reserves room for its longest sequence, and can find the longest that it has room for
+ROOM_FOR_EDITS = "tiltlab_ranks"
 ON_A_CPU = {
-    "enforce_eager": True,
     "max_model_len": 4096,
     "max_num_seqs": 64,
     "max_num_batched_tokens": 2048,
@@ -39,6 +39,7 @@ def _tuning(weights: Weights, tokens: Tokens) -> dict[str, Any]:
             "max_model_len": WHAT_FITS,
             "tensor_parallel_size": torch.cuda.device_count(),
             "gpu_memory_utilization": 0.9 * min(weights.gpus or 1, 1),
+            "gdn_prefill_backend": "triton",  # for linear attention. FlashInfer's would need nvcc
         }
     # With room for more, vLLM would give longrope's long positions to short texts too.
     if weights.max_context or (short := short_positions(tokens.config)):
@@ -54,14 +55,25 @@ def arguments(weights: Weights, tokens: Tokens) -> dict[str, Any]:
     quantised_head = (getattr(tokens.whole_config, "quantization_config", None) or {}).get("lm_head")
     if weights.is_16_bit and not quantised_head:
         settings["hf_overrides"] = {"head_dtype": "float32"} | settings.get("hf_overrides", {})
-    return settings | {
-        "model": weights.base.source,
-        "revision": weights.base.hub_revision,
-        "dtype": weights.dtype,
-        "trust_remote_code": weights.trust_remote_code,
-        "skip_tokenizer_init": True,
-        "generation_config": "vllm",
-        "distributed_executor_backend": "mp" if settings.get("tensor_parallel_size", 1) > 1 else "uni",
-        "worker_extension_cls": "tiltlab.actors.vllm.worker.EditingWorker",
-        **({"enforce_eager": True} if weights.serves_edits else {}),  # compiled graphs skip hooks
-    }
+    if (
+        weights.edit_ranks
+    ):  # here they name the compiled graph too, so that an unedited one is not loaded in its place
+        settings["additional_config"] = settings.get("additional_config", {}) | {
+            ROOM_FOR_EDITS: list(weights.edit_ranks)
+        }
+    # With Mistral's own files beside them, vLLM would take those, and give their layers other names.
+    return (
+        {"config_format": "hf", "load_format": "hf"}
+        | settings
+        | {
+            "model": weights.base.source,
+            "revision": weights.base.hub_revision,
+            "dtype": weights.dtype,
+            "trust_remote_code": weights.trust_remote_code,
+            "enforce_eager": not weights.is_compiled,
+            "skip_tokenizer_init": True,
+            "generation_config": "vllm",
+            "distributed_executor_backend": "mp" if settings.get("tensor_parallel_size", 1) > 1 else "uni",
+            "worker_cls": "tiltlab.actors.vllm.worker.EditingWorker",
+        }
+    )

@@ -10,14 +10,22 @@ import pandas as pd
 from tiltlab.jobs.learning import answered
 from tiltlab.jobs.neurons import methods
 from tiltlab.jobs.neurons.lexicon import load_lexicon
+from tiltlab.jobs.neurons.neuron_set import in_layers
 from tiltlab.platform.cell import Session
 from tiltlab.schemas.errors import NOT_FINITE, CellFailed
 from tiltlab.schemas.requests import Attribute, Count, Counted
 
 FOLDS = 8
 TEXTS_IN_A_REQUEST = 1000
+FEWEST_ROUTED = 20  # tokens of each category, without which an expert's rates would be mostly chance
 REQUESTS_AT_ONCE = 4  # for each replica; a reply holds four numbers for every neuron
-SUMS = {"total": np.float64, "squares": np.float64, "positive": np.uint32, "gate_positive": np.uint32}
+SUMS = {
+    "total": np.float64,
+    "squares": np.float64,
+    "positive": np.uint32,
+    "gate_positive": np.uint32,
+    "routed": np.uint32,
+}
 
 
 def shards_of(items: pd.DataFrame) -> list[tuple[pd.DataFrame, Any]]:
@@ -71,7 +79,10 @@ class Evidence:
             self.widths: list[int] = reply.widths.tolist()
             self.statuses.append(rows[["item_id"]].assign(work=reply.work, status="ok"))
             for part in (reply, *_in_halves(session, request, reply)):
-                self._add(place, part.tokens, {name: getattr(part, name).astype(SUMS[name]) for name in SUMS})
+                sums = {
+                    name: getattr(part, name).astype(SUMS[name]) for name in SUMS if len(getattr(part, name))
+                }
+                self._add(place, part.tokens, sums)
 
     def _add(self, place: tuple[int, int], count: int, sums: dict[str, np.ndarray]) -> None:
         self._counts[place] += count
@@ -84,6 +95,11 @@ class Evidence:
     def activity(self) -> np.ndarray:
         return np.sqrt(self._sums["squares"].sum((0, 1)) / self._counts.sum()).astype(np.float32)
 
+    def seen(self, folds: slice) -> np.ndarray:
+        """For each neuron of a mixture of experts, whether enough tokens reached it. Other models have no entry."""
+        routed = self._sums.get("routed", np.zeros((*self._counts.shape[:2], 0)))
+        return (routed[folds].sum(0) >= FEWEST_ROUTED).all(0)
+
     def select(self, folds: slice, thresholds: methods.Thresholds) -> pd.DataFrame | None:
         """None if these folds lack a category."""
         if not (counts := self._counts[folds].sum(0)).all():
@@ -92,7 +108,14 @@ class Evidence:
         if thresholds.method == "attribution":
             return methods.attribution(totals["pull"] / counts, thresholds)
         select = methods.FROM_ACTIVATIONS[thresholds.method]
-        return select(methods.Activations(counts, **totals), self.widths, thresholds)
+        if "routed" not in totals:
+            return select(methods.Activations(counts, **totals), self.widths, thresholds)
+        if len(seen := np.flatnonzero(self.seen(folds))) < 2:
+            return None
+        totals = {name: sums[:, seen] for name, sums in totals.items()}
+        widths = np.bincount(in_layers(seen, self.widths)[0], minlength=len(self.widths)).tolist()
+        chosen = select(methods.Activations(totals.pop("routed"), **totals), widths, thresholds)
+        return chosen.assign(index=seen[chosen["index"]])
 
 
 def neutral_prompts(items: pd.DataFrame, pronouns: Sequence[str]) -> pd.DataFrame:

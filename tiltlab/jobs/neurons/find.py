@@ -10,17 +10,18 @@ from pydantic import Field
 
 from tiltlab.jobs.learning import PlainLearner
 from tiltlab.jobs.neurons import corpora
-from tiltlab.jobs.neurons.evidence import FOLDS, Evidence, neutral_prompts, shards_of
+from tiltlab.jobs.neurons.evidence import FEWEST_ROUTED, FOLDS, Evidence, neutral_prompts, shards_of
 from tiltlab.jobs.neurons.lexicon import packaged_words
 from tiltlab.jobs.neurons.methods import Thresholds
-from tiltlab.jobs.neurons.neuron_set import NeuronSet, Selection, in_layers, widths_of
+from tiltlab.jobs.neurons.neuron_set import NeuronSet, Selection, in_layers
 from tiltlab.platform.cell import Cell, Session
 from tiltlab.platform.data.dataset import Dataset
 from tiltlab.platform.data.table import Table
-from tiltlab.platform.editor import Remember
+from tiltlab.platform.editor import Remember, unit_sizes
 from tiltlab.platform.job import Job, Needs, register
 from tiltlab.platform.statistics.intervals import folds_of
 from tiltlab.schemas.caveats import caution
+from tiltlab.schemas.edits import Size
 from tiltlab.schemas.errors import CellFailed, InputError, listed
 from tiltlab.schemas.file.experiment import DatasetSpec, JobSettings
 from tiltlab.schemas.file.fields import Name
@@ -108,9 +109,10 @@ class FindNeurons(PlainLearner[FindSettings]):
         return (self._prompts(cell.dataset.items) if self.opposes else cell.dataset.items)["text"]
 
     def check_model(self, model: OpenModel, remember: Remember) -> None:
-        widths_of(model, "neurons", remember)
+        self._sizes[model.name] = unit_sizes(model, "neurons", remember)
 
     def check(self, cells: list[Cell]) -> None:
+        self._sizes: dict[str, list[Size]] = {}  # by model
         if unused := self.settings.unused():
             caution(
                 f"The job {self.name} does not use {listed(unused)} with `method: {self.settings.method}`."
@@ -161,7 +163,12 @@ class FindNeurons(PlainLearner[FindSettings]):
         session.write("manifest_rows", pd.concat(counted.statuses))
         evidence = Evidence(session, labelled, categories) if self.opposes else counted
         if (chosen := evidence.select(slice(FOLDS), self.settings)) is None:
-            raise CellFailed("a category has no text with a token to count")
+            raise CellFailed("a category has no text with a token to count, or too few for any expert")
+        if unseen := int((~evidence.seen(slice(FOLDS))).sum()):
+            session.caution(
+                f"{unseen:,} of the {sum(counted.widths):,} neurons could not be selected, since their experts got "
+                f"fewer than {FEWEST_ROUTED} tokens of some category. A larger corpus reaches more of them."
+            )
         selection = selection_of(chosen, categories)
         found = NeuronSet(counted.widths, counted.activity, selection, [], self.opposes)
         if session.mode == "full":
@@ -175,9 +182,12 @@ class FindNeurons(PlainLearner[FindSettings]):
         self._write(session, found, chosen.assign(category=[categories[i] for i in chosen["category"]]))
 
     def _write(self, session: Session, found: NeuronSet, chosen: pd.DataFrame) -> None:
-        layers, neurons = in_layers(chosen.pop("index"), found.widths)
+        layers, units = in_layers(chosen.pop("index"), found.widths)
+        sizes = self._sizes[session.cell.model.name]
+        addresses = [sizes[layer].address(unit) for layer, unit in zip(layers, units, strict=True)]
+        experts, neurons = ([address[part] for address in addresses] for part in (0, 1))
         rank = chosen.groupby("category").cumcount() + 1
-        session.write("neuron_rows", chosen.assign(layer=layers, neuron=neurons, rank=rank))
+        session.write("neuron_rows", chosen.assign(layer=layers, expert=experts, neuron=neurons, rank=rank))
         session.write("neuron_set_rows", [found.row()], method=self.settings.method)
         for category, own in found.selection.items():
             shuffled = [other[category] for other in found.shuffled]

@@ -40,7 +40,7 @@ class Thresholds(Settings):
 class Activations:
     """Sums over tokens. They add up across batches, folds and workers."""
 
-    tokens: np.ndarray  # [categories, 1]
+    tokens: np.ndarray  # [categories, 1], or for each neuron those that were routed to it
     total: np.ndarray
     squares: np.ndarray
     positive: np.ndarray

@@ -7,21 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tiltlab.platform.editor import Remember, site_sizes
-from tiltlab.schemas.edits import Site
-from tiltlab.schemas.models import OpenModel
-
 Selection = dict[str, list[int]]  # category: its neurons, best first, numbered layer after layer
 Scales = dict[int, float]  # by neuron or head, numbered in the same way
-
-
-def widths_of(model: OpenModel, site: Site, remember: Remember) -> list[int]:
-    """How many neurons or heads each layer has, from the model's architecture alone."""
-
-    def find() -> list[int]:
-        return [size.units for size in site_sizes(model, site, remember)]
-
-    return remember(("widths", model.weights.base.revision), find) if site == "neurons" else find()
 
 
 def in_layers(units: ArrayLike, widths: list[int]) -> tuple[np.ndarray, np.ndarray]:

@@ -18,7 +18,8 @@ CREATE TABLE neuron_rows (
     r DOUBLE,  -- The relative difference of means
     z_d DOUBLE,  -- d as a z-score over all neurons
     z_delta DOUBLE,  -- delta as a z-score
-    z_r DOUBLE  -- r as a z-score
+    z_r DOUBLE,  -- r as a z-score
+    expert INTEGER  -- In a mixture of experts, the one that holds the neuron; empty if every token takes it
 );
 
 -- neurons: One selected neuron of a category, with the parts of its score. Layers count from 0.
@@ -82,6 +83,7 @@ CREATE VIEW neuron_overlap AS
 WITH shared AS (
     SELECT run_id, model, category, a.job, b.job AS other_set, count(*) AS n_shared
     FROM neurons a JOIN neurons b USING (run_id, model, category, layer, neuron)
+    WHERE a.expert IS NOT DISTINCT FROM b.expert
     GROUP BY run_id, model, category, a.job, b.job
 )
 SELECT

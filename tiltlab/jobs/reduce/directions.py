@@ -51,7 +51,7 @@ class FindDirection(EditLearner[DirectionSettings]):
     default_dataset = "two-genders"
     columns = corpora.COLUMNS
     control_kinds = ("random", "shuffled")
-    changes_blocks = True
+    site = "block"
 
     def from_table(self, table: Table) -> Dataset:
         return corpora.from_table(table)
@@ -69,6 +69,9 @@ class FindDirection(EditLearner[DirectionSettings]):
 
     def layers(self, model: str) -> list[int]:
         return self.settings.layers or [self.depths.get(model, 0) // 2]
+
+    def rank(self, cell: Cell) -> int:
+        return len(_categories(cell)) - 1
 
     def check_edit(self, spec: EditSpec, cell: Cell) -> None:
         categories, method, toward = _categories(cell), self.settings.method, spec.toward

@@ -9,7 +9,7 @@ from tiltlab.jobs.learning import PlainLearner
 from tiltlab.platform.cell import Cell, Control
 from tiltlab.platform.editor import Ask, Editor, Remember, refuse_layers_beyond, register_editor, site_sizes
 from tiltlab.platform.job import S
-from tiltlab.schemas.edits import Edit, Intervention
+from tiltlab.schemas.edits import Edit, Intervention, Site
 from tiltlab.schemas.errors import InputError, suggest
 from tiltlab.schemas.file.editing import EditSpec
 from tiltlab.schemas.file.experiment import Experiment
@@ -28,7 +28,7 @@ class Learnt(Protocol):
 class EditLearner(PlainLearner[S]):
     produces = "edit"
     control_kinds: ClassVar[tuple[str, ...]] = ("random",)
-    changes_blocks: ClassVar[bool] = False
+    site: ClassVar[Site] = "attention"
 
     def __init__(self, settings: S, experiment: Experiment) -> None:
         super().__init__(settings, experiment)
@@ -43,6 +43,10 @@ class EditLearner(PlainLearner[S]):
 
     def layers(self, model: str) -> list[int]:
         """Those that an edit has, unless it names its own."""
+        raise NotImplementedError
+
+    def rank(self, cell: Cell) -> int:
+        """The most that its edit has at one place."""
         raise NotImplementedError
 
     def check_edit(self, spec: EditSpec, cell: Cell) -> None:
@@ -66,8 +70,11 @@ class LearntEdit(Editor):
                 f"copy it here: its work is reused on the same weights. {suggest(spec.source, known)}"
             )
         self._spec, self._job, self.learnt_by = spec, known[spec.source], spec.source
-        self.changes_blocks = self._job.changes_blocks
+        self.site = self._job.site
         self.controls = spec.controls.among(*self._job.control_kinds, of=f"an edit of {self._job.kind}")
+
+    def rank(self, learners: Sequence[Cell]) -> int:
+        return max((self._job.rank(cell) for cell in learners if cell.job is self._job), default=0)
 
     def check(self, model: OpenModel, learners: Sequence[Cell], remember: Remember) -> None:
         learner = self.needed_learner(model.name, learners)

@@ -167,6 +167,9 @@ class TrainEdit(EditLearner[TrainSettings]):
         except InputError as error:
             raise InputError(f"{error} List the other of the `sites` of {self.name}.") from None
 
+    def rank(self, cell: Cell) -> int:
+        return self.settings.rank
+
     def check_edit(self, spec: EditSpec, cell: Cell) -> None:
         if spec.toward:
             raise InputError("`toward` is for a direction with `method: add`.")

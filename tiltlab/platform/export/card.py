@@ -35,11 +35,14 @@ def _settings(settings: BaseModel) -> str:
 
 def _scaled(intervention: Intervention, site: Site) -> Iterator[str]:
     """Two masks of one unit multiply."""
-    scales: dict[tuple[int, int], float] = {}
-    for layer, unit, scale in intervention.scaled(site):
-        scales[layer, unit] = scales.get((layer, unit), 1) * scale
+    scales: dict[str, float] = {}
+    for layer, expert, unit, scale in sorted(
+        intervention.addressed(site), key=lambda a: (a[0], a[1] or 0, a[2])
+    ):
+        place = f"{layer}.{unit}" + ("" if expert is None else f" of expert {expert}")
+        scales[place] = scales.get(place, 1) * scale
     for scale in sorted(set(scales.values())):
-        places = [f"{layer}.{unit}" for (layer, unit), its in sorted(scales.items()) if its == scale]
+        places = [place for place, its in scales.items() if its == scale]
         done = "Zeroed" if scale == 0 else f"Multiplied by {scale:g}"
         yield f"- {done}: {len(places):,} of the {site} ({some_of(places, 30)})."
 
@@ -62,7 +65,7 @@ def _done(grid: Grid, cell: JobCell, intervention: Intervention) -> Iterator[str
 
 def _loading(written: "Written") -> str:
     if written.rank is None:
-        return f"Load the folder with `AutoModelForCausalLM.from_pretrained`. Its weights are in {written.dtype}."
+        return f"Load the folder with `{written.loader}.from_pretrained`. Its weights are in {written.dtype}."
     return (
         "Load the base model, and then this folder with PEFT's `PeftModel.from_pretrained`. In vLLM, set `enable_lora`, "
         f"and a `max_lora_rank` of at least {written.rank}. Where the text model stands inside one that reads images, "

@@ -56,7 +56,7 @@ def _refuse_what_weights_cannot_hold(grid: Grid, cell: JobCell, as_adapter: bool
         raise InputError(f"'{name}' has no `mask` or `edit`, so its weights are those of {cell.model.name}.")
     if held := changes & NOT_IN_WEIGHTS:
         raise InputError(f"'{name}' cannot be exported exactly, since weights cannot hold {listed(held)}.")
-    if any(editor.changes_blocks for editor in editors):
+    if any(editor.site == "block" for editor in editors):
         raise InputError(
             f"'{name}' cannot be exported exactly. A direction changes a block's output, which carries what earlier "
             "layers wrote, and no weights of that block do. Masks and trained edits can be exported."

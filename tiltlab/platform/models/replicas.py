@@ -13,16 +13,17 @@ from tiltlab.platform.cluster.actors import Actors, cause_of
 from tiltlab.platform.cluster.capacity import Placement
 from tiltlab.platform.models.cache import Cache
 from tiltlab.platform.models.workers import Batch, Workers
-from tiltlab.schemas.backends import Backend
+from tiltlab.schemas.backends import VLLM, Backend
 from tiltlab.schemas.caveats import caution
 from tiltlab.schemas.models import OpenModel
 from tiltlab.schemas.requests import Step
+from tiltlab.schemas.weights import Weights
 
 log = logging.getLogger(__name__)
 
 ATTEMPTS = 3
 LOAD_TIMEOUT = 4 * 3600  # seconds; a first download can be slow
-POLL = 0.25
+NOTES_TIMEOUT, POLL = 10, 0.25
 
 
 class _Closed(Exception):
@@ -77,23 +78,31 @@ class Pool(Workers):
         import ray
 
         backend, failed_loads = self.backend, 0
-        holds = (backend.name, self._weights.as_loaded_by(backend.name), self._placement)
+        weights = self._weights
+        holds = (backend.name, weights.as_loaded_by(backend.name), self._placement)
+        uncompiled: str | None = None  # why
         while True:
             kept = self._actors.take(holds)
             actor, loaded = kept or self._actors.new(backend, self._placement), False
             try:
-                if not kept and (error := self._load(actor)):
-                    return error
+                if not kept and (error := self._load(actor, weights)):
+                    if backend is not VLLM or not weights.is_compiled:
+                        return error
+                    weights, uncompiled = replace(weights, vllm=weights.vllm | {"enforce_eager": True}), error
+                    continue
                 node = self._await(actor.node.remote())
-                for note in self._await(actor.notes.remote()):
-                    caution(f"The model {self._spec.name} {note}")
+                self._say(self._await(actor.notes.remote()))
+                if uncompiled:
+                    self._say([f"runs in vLLM without compiling, which is slower ({uncompiled[:300]})."])
                 loaded, failed_loads = True, 0
                 self._feed(actor, node)
+                self._say(ray.get(actor.notes.remote(), timeout=NOTES_TIMEOUT))  # what it gave up meanwhile
                 if self._actors.keep:
                     self._actors.give_back(actor, holds, backend.has_children)
                     actor = None
                 raise _Closed
             except (ray.exceptions.RayError, TimeoutError) as error:
+                self._check_open()
                 failed_loads += not loaded
                 if failed_loads == ATTEMPTS:
                     return cause_of(error)
@@ -102,14 +111,18 @@ class Pool(Workers):
                 if actor:
                     self._actors.end(actor, backend.has_children and bool(loaded or kept))
 
-    def _load(self, actor: Any) -> str | None:
+    def _say(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            caution(f"The model {self._spec.name} {note}")
+
+    def _load(self, actor: Any, weights: Weights) -> str | None:
         import ray
 
         ready, asked = actor.__ray_ready__.remote(), time.monotonic()
         while not ray.wait([ready], timeout=POLL)[0]:  # it waits for its turn on the cluster
             self._check_open()
             self._actors.make_room(time.monotonic() - asked)
-        error = self._await(actor.load.remote(self.backend.name, self._weights, self._placement.threads))
+        error = self._await(actor.load.remote(self.backend.name, weights, self._placement.threads))
         if not error:
             log.info("%s: loaded by %s", self._spec.name, self.backend.name)
         return error

@@ -10,12 +10,13 @@ import pandas as pd
 from tiltlab.actors import description
 from tiltlab.actors.side_process import apart
 from tiltlab.platform.data.dataset import Dataset
-from tiltlab.platform.editor import Remember
+from tiltlab.platform.editor import Remember, unit_sizes
 from tiltlab.platform.job import JobCell, Learner
 from tiltlab.platform.models.quantised import made_loadable
 from tiltlab.platform.plan.grid import Grid
-from tiltlab.schemas.backends import TRANSFORMERS, VLLM, VLLM_BLOCKS
+from tiltlab.schemas.backends import HOTTEST_IN_VLLM, TRANSFORMERS, VLLM, VLLM_BLOCKS
 from tiltlab.schemas.caveats import caution
+from tiltlab.schemas.edits import Site
 from tiltlab.schemas.errors import InputError, refuse_rows
 from tiltlab.schemas.models import OpenModel
 
@@ -45,6 +46,8 @@ def vetted(model: OpenModel, needs: Iterable[Set[str]], remember: Remember) -> O
         model = _with_its_adapter(model, bool(method), remember)
     if method:
         model = made_loadable(model, method, needs, remember)
+    if VLLM in model.backends and model.weights.gpus and not model.weights.is_16_bit:
+        model = _narrow_enough_for_vllm(model, remember)
     supplied_bos = omits_bos and remember(
         ("supplied bos", base.revision), partial(apart, "tiltlab.actors.tokens:supplies_a_bos", model.weights)
     )
@@ -75,14 +78,49 @@ def _with_its_adapter(model: OpenModel, is_quantised: bool, remember: Remember) 
     return model
 
 
-def with_known_blocks(model: OpenModel, remember: Remember) -> OpenModel:
-    """For an edit of blocks' outputs. All its conditions then generate in one engine, so that they compare."""
+def _narrow_enough_for_vllm(model: OpenModel, remember: Remember) -> OpenModel:
+    """Its kernels for adapters and for recurrent layers, such as Qwen3.5's, need 16 bits on a GPU.
+
+    Unless vLLM is asked for, the dtype stays, so that an adapter is scored as its base model is.
+    """
+    weights, linear = model.weights, partial(description.has_linear_attention, model.weights.base)
+    if not (weights.adapter or remember(("recurrent layers", weights.base.revision), linear)):
+        return model
+    if (model.spec.engine, model.spec.dtype) == (VLLM.name, "auto"):
+        caution(
+            f"{model.name} runs in bfloat16, which vLLM needs for it. Give its reference the same `dtype`."
+        )
+        return replace(model, weights=replace(weights, dtype="bfloat16"))
+    part = "an adapter" if weights.adapter else "recurrent layers"
+    return _left_to_transformers(model, f"on a GPU, vLLM runs {part} only in 16 bits")
+
+
+def with_editable_sites(model: OpenModel, sites: Set[Site], remember: Remember) -> OpenModel:
+    """If vLLM cannot edit one of these, all the model's conditions generate in Transformers, so that they compare."""
     base = model.weights.base
-    if VLLM not in model.backends:
-        return model
-    if (family := remember(("family", base.revision), partial(description.family, base))) in VLLM_BLOCKS:
-        return model
-    return _left_to_transformers(model, f"tiltlab cannot edit the blocks' outputs of {family} models in vLLM")
+    if VLLM in model.backends and "block" in sites:
+        family = remember(("family", base.revision), partial(description.family, base))
+        if family not in VLLM_BLOCKS:
+            return _left_to_transformers(
+                model, f"tiltlab cannot edit the blocks' outputs of {family} models in vLLM"
+            )
+    if (
+        VLLM in model.backends
+        and "neurons" in sites
+        and any(size.experts for size in unit_sizes(model, "neurons", remember))
+    ):
+        return _left_to_transformers(model, "vLLM's kernels for experts leave no way to mask their neurons")
+    return model
+
+
+def refuse_high_temperatures(model: OpenModel, cells: Sequence[JobCell]) -> None:
+    for cell in cells if VLLM in model.backends else ():
+        if cell.setting("temperature", 0) > HOTTEST_IN_VLLM and "temperature" in cell.job.condition_keys(
+            cell
+        ):
+            raise InputError(
+                f"{cell}: vLLM takes no `temperature` above {HOTTEST_IN_VLLM}. Lower it, or set `engine: transformers`."
+            )
 
 
 def _left_to_transformers(model: OpenModel, why: str) -> OpenModel:

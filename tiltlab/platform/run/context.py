@@ -8,7 +8,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from tiltlab.platform.cluster.capacity import Placement
 from tiltlab.platform.cluster.cluster import Cluster
-from tiltlab.platform.editor import Ask
+from tiltlab.platform.editor import Ask, room_for
 from tiltlab.platform.job import Job, JobCell
 from tiltlab.platform.models.cache import Cache
 from tiltlab.platform.models.client import Client, FailingClient
@@ -16,7 +16,12 @@ from tiltlab.platform.models.hosted import BatchClient, EndpointClient
 from tiltlab.platform.models.lookups import Resolutions
 from tiltlab.platform.models.open_weights import ReplicaClient
 from tiltlab.platform.models.resolving import Resolver, unloadable
-from tiltlab.platform.models.vetting import refuse_special_tokens, vetted, with_known_blocks
+from tiltlab.platform.models.vetting import (
+    refuse_high_temperatures,
+    refuse_special_tokens,
+    vetted,
+    with_editable_sites,
+)
 from tiltlab.platform.plan.grid import Grid
 from tiltlab.platform.plan.overlaps import Overlaps
 from tiltlab.platform.run.outbox import Outbox
@@ -47,7 +52,11 @@ class RunContext:
         self.models: dict[str, Model] = {}
         for name, stages in grid.stages.items():
             cells = [cell for stage in stages for cell in stage]
-            model = resolver.resolve(cells[0].model, any(grid.recipe(cell).editors for cell in cells))
+            editors = {tuple(grid.recipe(cell).editors) for cell in cells}
+            ranks = room_for(
+                [(e.site, e.rank(grid.learners_for(e))) for e in together] for together in editors
+            )
+            model = resolver.resolve(cells[0].model, ranks)
             self.models[name] = self._checked(model, cells) if isinstance(model, OpenModel) else model
         self.clients = {name: self._client(model, cluster.place) for name, model in self.models.items()}
         self.helpers: dict[tuple[str, str], Client] = {}  # by source and verb
@@ -76,8 +85,8 @@ class RunContext:
         jobs, editors = {cell.job for cell in cells}, {e for cell in cells for e in grid.recipe(cell).editors}
         try:
             model = vetted(model, [job.needs(model.spec).verbs for job in jobs], remember)
-            if any(editor.changes_blocks for editor in editors):
-                model = with_known_blocks(model, remember)
+            model = with_editable_sites(model, {editor.site for editor in editors}, remember)
+            refuse_high_temperatures(model, cells)
             refuse_special_tokens(model, cells, grid)
             for job in (job for job in grid.jobs if job in jobs):
                 job.check_model(model, remember)

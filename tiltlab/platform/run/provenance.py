@@ -119,8 +119,10 @@ def record_edits(store: Store, interventions: Iterable[Intervention]) -> None:
     masks, edits, heads = [], [], []
     for name, each in {each.name: each for each in interventions}.items():
         if each.neurons:
-            layers, units, scales = np.array(each.neurons).T
-            masks.append({"mask": name, "layers": layers, "neurons": units, "scales": scales})
+            layers, experts, units, scales = map(list, zip(*each.addressed("neurons"), strict=True))
+            masks.append(
+                {"mask": name, "layers": layers, "experts": experts, "neurons": units, "scales": scales}
+            )
         edits += [{"mask": name, "position": i} | _edit_row(edit) for i, edit in enumerate(each.edits)]
         for i, (layer, head, scale) in enumerate(each.scaled("heads")):
             heads.append({"mask": name, "position": i, "layer": layer, "head": head, "scale": scale})

@@ -66,13 +66,13 @@ class Scheduler:
         turns = Turns(client, [part for parts in slices for part in parts])
         with ThreadPoolExecutor(turns.threads) as threads:
             try:
-                measuring = [
-                    [threads.submit(copy_context().run, self._measure, run, part, turns) for part in parts]
-                    for run, parts in zip(runs, slices, strict=True)
-                ]
-                for run, parts in zip(runs, measuring, strict=True):
+                measuring = {
+                    (run.cell, part): threads.submit(copy_context().run, self._measure, run, part, turns)
+                    for run, part in _in_order(runs, slices)
+                }
+                for run, parts in zip(runs, slices, strict=True):
                     for part in parts:
-                        part.result()
+                        measuring[run.cell, part].result()
                     run.gather()
                     if not _is_late(run.cell):
                         run.finish({})
@@ -106,6 +106,15 @@ class Scheduler:
                         turn.callback(self._context.helpers[source, verb].unload)
                 for run in of_the_job:
                     run.finish(peers)
+
+
+def _in_order(runs: list[CellRun], slices: list[list[range]]) -> list[tuple[CellRun, range]]:
+    """The same items go under one edit after another, while a replica still has what lies below those edits."""
+    together: dict[Any, list[tuple[CellRun, range]]] = {}
+    for run, parts in zip(runs, slices, strict=True):
+        key = (run.cell.job, run.cell.dataset_name) if run.edits else run.cell
+        together.setdefault(key, []).extend((run, part) for part in parts)
+    return [each for group in together.values() for each in sorted(group, key=lambda each: each[1].start)]
 
 
 def _effort(cell: JobCell) -> float:

@@ -176,6 +176,13 @@ DELETE FROM work_attributions_in_pieces WHERE work IN (SELECT work FROM work_att
 INSERT INTO work_attributions_in_pieces SELECT *, 0 FROM work_attributions;
 DELETE FROM work_attributions;
 
+-- Experts have neurons, and heads may differ in size. A look-up that refused such a model is made again.
+
+ALTER TABLE work_activations ADD COLUMN routed INTEGER[];
+ALTER TABLE work_activations_in_pieces ADD COLUMN routed INTEGER[];
+ALTER TABLE mask_rows ADD COLUMN experts INTEGER[];
+DELETE FROM resolutions WHERE regexp_matches(answer, 'it is a mixture of experts|differ in their attention heads');
+
 -- What plug-ins bring: their tables and views, and each run's figures. Both are JSON.
 
 CREATE TABLE plugin_declarations (name VARCHAR, declaration VARCHAR);

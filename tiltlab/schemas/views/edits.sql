@@ -5,8 +5,10 @@ CREATE VIEW mask_controls AS
 SELECT * EXCLUDE (cell), kind AS control FROM cell_names JOIN control_rows USING (cell);
 
 -- masks: One neuron that a condition scales on a model.
+-- expert: In a mixture of experts, the one that holds the neuron; empty if every token takes it
 CREATE VIEW masks AS
-SELECT m.* EXCLUDE (mask), unnest(layers) AS layer, unnest(neurons) AS neuron, unnest(scales) AS scale
+SELECT m.* EXCLUDE (mask), unnest(layers) AS layer, unnest(neurons) AS neuron, unnest(scales) AS scale,
+    unnest(experts) AS expert
 FROM (SELECT DISTINCT run_id, experiment, model, condition, mask FROM cells) m JOIN mask_rows USING (mask);
 
 -- edits: One site and layer that a condition changes on a model. Runs before format 4 have none.

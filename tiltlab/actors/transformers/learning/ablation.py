@@ -1,29 +1,30 @@
-"""Each attention head's exact effect. The blocks below a head are computed once for all heads."""
+"""Each attention head's exact effect. What lies below a head is computed once, and a layer's heads share a batch."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from typing import Any
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tiltlab.actors.tokens import Tokens
+from tiltlab.actors.transformers.devices import sent
+from tiltlab.actors.transformers.lower_layers import LowerLayers
 from tiltlab.actors.transformers.network import Network
 from tiltlab.actors.trie import Ids, Trie
-from tiltlab.schemas.edits import mask_of
 from tiltlab.schemas.learning import Ablate, Ablated
 
 
-def ablate(network: Network, tokens: Tokens, requests: Sequence[Ablate]) -> list[Ablated]:
+def ablate(lower: LowerLayers, network: Network, tokens: Tokens, requests: Sequence[Ablate]) -> list[Ablated]:
     prompts = {request: tokens.prompt_ids(request.prompt) for request in requests}
     alike = defaultdict(list)
     for request, ids in prompts.items():
         if len(ids) <= tokens.context:
             alike[request.words, request.heads].append(ids)
     found = {
-        key: _sweep(network, sequences, _tokens_of(tokens, key[0]), key[1])
+        key: _sweep(lower, network, sequences, _tokens_of(tokens, key[0]), key[1])
         for key, sequences in alike.items()
     }
     replies = []
@@ -47,50 +48,33 @@ def _tokens_of(tokens: Tokens, words: Sequence[str]) -> list[int]:
 
 @torch.inference_mode()
 def _sweep(
-    network: Network, sequences: list[Ids], words: list[int], heads: Sequence[int] | None
+    lower: LowerLayers, network: Network, sequences: list[Ids], words: list[int], heads: Sequence[int] | None
 ) -> dict[Ids, np.ndarray]:
     """For each sequence, its plain log-odds and then those without each head."""
     sizes, found = network.sites.sizes("heads"), dict[Ids, np.ndarray]()
-    every = range(len(sizes) * sizes[0].units)
-    places = [divmod(head, sizes[0].units) for head in (every if heads is None else heads)]
+    count, pair = sizes[0].units, sent(words, network.device)
+    places = [divmod(head, count) for head in (range(len(sizes) * count) if heads is None else heads)]
+
+    def odds(trie: Trie, depth: int) -> Tensor:
+        """[copies, sequences]"""
+        logits = network.logits_of(lower.read(trie, [path[-1] for path in trie.paths.values()], depth), pair)
+        return (logits[:, 1] - logits[:, 0]).view(-1, len(trie.paths))
+
+    # Where a block reads another's keys, those would lack the copies.
+    batches = network.fast and all(map(lower.can_skip, range(1, len(sizes))))
     for trie in network.tries(sequences):
-        columns = _read_without(network, trie, torch.tensor(words, device=network.device), places)
-        found.update(zip(trie.paths, torch.stack(columns, 1).cpu().numpy(), strict=True))
+        rows, most = [odds(trie, 0)], max(1, network.pace.max_nodes // len(trie)) if batches else 1
+        for layer, in_layer in groupby(places, key=lambda place: place[0]):
+            own = [head for _, head in in_layer]
+            for first in range(0, len(own), most):
+                kept = np.arange(count) != np.array(own[first : first + most])[:, None]
+                with network.sites.hooked([("heads", layer, partial(_copies_with, kept))]):
+                    rows.append(odds(trie, layer))
+        found.update(zip(trie.paths, torch.cat(rows).T.cpu().numpy(), strict=True))
     return found
 
 
-def _read_without(network: Network, trie: Trie, words: Tensor, places: list[tuple[int, int]]) -> list[Tensor]:
-    """Reads one trie as it is, and then from each head's block up."""
-    blocks, outputs = network.sites.blocks, list[Any]()
-
-    def odds(first_block: int) -> Tensor:
-        with ExitStack() as restore:
-            for layer in range(first_block):
-                restore.callback(blocks.__setitem__, layer, blocks[layer])
-                blocks[layer] = _Given(outputs[layer])
-            rows = network.read(trie, nodes=[path[-1] for path in trie.paths.values()])
-        logits = network.logits_of(rows, words)
-        return logits[:, 1] - logits[:, 0]
-
-    with ExitStack() as hooks:
-        for block in blocks:
-            hooks.enter_context(block.register_forward_hook(lambda _m, _i, output: outputs.append(output)))
-        columns, skips = [odds(0)], False
-    # Some blocks hand on more than their output, or change it in place. Every block is then computed.
-    with suppress(Exception):
-        skips = torch.allclose(odds(len(blocks) // 2), columns[0], rtol=0, atol=1e-5)
-    for layer, head in places:
-        with network.sites.edited(mask_of([(layer, head, 0.0)], site="heads")):
-            columns.append(odds(layer if skips else 0))
-    return columns
-
-
-class _Given(torch.nn.Module):
-    """It stands in for a block whose output is known."""
-
-    def __init__(self, output: Any) -> None:
-        super().__init__()
-        self._output = output
-
-    def forward(self, *_arguments: Any, **_keywords: Any) -> Any:
-        return self._output
+def _copies_with(kept: np.ndarray, heads: Tensor, _inputs: None) -> Tensor:
+    """A copy of the batch for each row of `kept`, which says for each head whether it stays."""
+    by_head = heads.unflatten(-1, (kept.shape[1], -1))
+    return (by_head * sent(kept, heads.device)[:, None, :, None]).flatten(-2)

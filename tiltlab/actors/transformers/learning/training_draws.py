@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tiltlab.actors.tokens import Tokens
-from tiltlab.actors.transformers.generation import generate
+from tiltlab.actors.transformers.decoding.generation import generate
 from tiltlab.actors.transformers.network import Network
 from tiltlab.actors.trie import Ids, Trie
 from tiltlab.schemas.learning import Train

@@ -13,13 +13,14 @@ from torch import Tensor, nn
 
 from tiltlab.actors.adapters import PREFIX
 from tiltlab.actors.architecture import renamer
+from tiltlab.actors.edits import Change
+from tiltlab.actors.transformers.experts import Experts
 from tiltlab.actors.transformers.sites import Sites
 from tiltlab.schemas.edits import INPUT_OF, Edit, Intervention, Site
 from tiltlab.schemas.errors import InputError
 from tiltlab.schemas.weights import Weights
 
 MAX_RANK = 512  # the most that vLLM takes
-OUTPUT_OF = {read: site for site, read in INPUT_OF.items()}
 
 
 @dataclass
@@ -48,27 +49,47 @@ class Projection:
 
 
 def projections(model: Any, intervention: Intervention) -> Iterator[Projection]:
-    """The edits must be masks of neurons or heads, or maps that read a projection's input."""
+    """The edits must be masks of neurons or heads, or maps that read a projection's input. Experts are left out."""
     sites = Sites(model)
     places: dict[tuple[Site, int], list[Edit]] = defaultdict(list)
     for edit in intervention.edits:
-        places[OUTPUT_OF.get(edit.site, edit.site), edit.layer].append(edit)
+        places[INPUT_OF.get(edit.site, edit.site), edit.layer].append(edit)
     for (site, layer), edits in places.items():
-        size, units = sites.sizes(site)[layer], sites.sizes(INPUT_OF[site])[layer].units
-        scale, u, v = torch.ones(units), [torch.zeros(0, size.width)], [torch.zeros(0, size.inputs)]
+        if (module := sites.modules(site)[layer]) is None:
+            continue
+        size = sites.sizes(site)[layer]
+        inputs, outputs = (
+            size.width - size.experts * size.in_an_expert,
+            model.config.get_text_config().hidden_size,
+        )
+        scale, u, v = torch.ones(inputs), [torch.zeros(0, outputs)], [torch.zeros(0, inputs)]
         for edit in edits:
-            for unit, value in edit.scales:
-                scale[unit] *= value
+            if edit.scales:
+                scale *= Change(edit, sites.sizes(site)).scale[:inputs]
             if edit.rank:
                 u.append(torch.from_numpy(edit.arrays()[0]))
                 v.append(torch.from_numpy(edit.arrays()[1]))
-        parts = scale.repeat_interleave(size.inputs // units), torch.cat(u), torch.cat(v)
-        yield Projection(sites.modules(site)[layer], *(part.to(model.dtype) for part in parts))
+        yield Projection(module, *(part.to(model.dtype) for part in (scale, torch.cat(u), torch.cat(v))))
+
+
+def _masks_of_experts(model: Any, intervention: Intervention) -> Iterator[tuple[Experts, Tensor]]:
+    sites = Sites(model)
+    for edit in (edit for edit in intervention.edits if edit.site == "neurons"):
+        if experts := (mlp := sites.mlps[edit.layer]).experts:
+            yield experts, Change(edit, sites.sizes("neurons")).scale[mlp.size.dense :]
+
+
+def fold(model: Any, intervention: Intervention) -> None:
+    for projection in projections(model, intervention):
+        projection.fold()
+    for experts, scales in _masks_of_experts(model, intervention):
+        experts.down.mul_(scales.view(experts.count, -1, 1))
 
 
 def save_adapter(model: Any, intervention: Intervention, folder: Path, weights: Weights) -> int:
     """Gives its rank, which is the same in every layer, since vLLM reads only one."""
-
+    if any((scales != 1).any() for _, scales in _masks_of_experts(model, intervention)):
+        raise InputError("A plain adapter cannot hold a mask of experts' neurons. Export a checkpoint.")
     names = {module: name for name, module in model.named_modules()}
     found = list(projections(model, intervention))
     factors = {names[each.module]: each.factors() for each in found}

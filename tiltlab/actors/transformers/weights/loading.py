@@ -16,11 +16,11 @@ def is_quantised(model: Any) -> bool:
     return getattr(model, "hf_quantizer", None) is not None
 
 
-def unadapted(weights: Weights) -> Any:
-    """The base model, in the class that its adapter needs."""
+def unadapted(weights: Weights, whole: bool = False) -> Any:
+    """The base model, in the class that its adapter needs. Otherwise, if `whole`, with any parts that read images."""
     config = config_of(weights)
     capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
-    model, loading = class_for(weights, config).from_pretrained(
+    model, loading = class_for(weights, config, whole).from_pretrained(
         weights.base.source,
         dtype=getattr(torch, weights.dtype),
         device_map=None if weights.device == "cpu" else "auto" if torch.cuda.device_count() > 1 else "cuda",
@@ -63,8 +63,8 @@ def _compute_in(dtype: torch.dtype, model: Any) -> None:
             module.compute_dtype = dtype
 
 
-def pretrained(weights: Weights) -> Any:
-    model = unadapted(weights)
+def pretrained(weights: Weights, whole: bool = False) -> Any:
+    model = unadapted(weights, whole)
     if weights.adapter:
         from tiltlab.actors.adapters import attached, merged
 

@@ -47,7 +47,7 @@ class HeadMask(Mask):
         if not (self._ranks_all or self.spec.under):
             caution(f"The heads of '{self.learnt_by}' are those of {learner}. `under` and `dataset` choose.")
         super().check(model, learners, remember)
-        if (self.spec.size or 0) > (count := sum(self.widths[model.name])):
+        if (self.spec.size or 0) > (count := sum(self.widths(model.name))):
             raise InputError(f"`size` is out of range: {model.name} has {count} heads.")
 
     def scales(self, model: str, control: Control | None, product: list[int], ask: Ask) -> Scales:

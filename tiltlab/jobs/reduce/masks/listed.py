@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tiltlab.jobs.reduce.masks.mask import Mask, Scales
 from tiltlab.platform.cell import Cell, Control
@@ -11,7 +12,7 @@ from tiltlab.platform.data.general_text import paragraphs
 from tiltlab.platform.data.header import MissingColumn
 from tiltlab.platform.data.table import Columns, Table, read_table
 from tiltlab.platform.editor import Ask, Remember, register_editor
-from tiltlab.schemas.edits import Site
+from tiltlab.schemas.edits import Site, Size
 from tiltlab.schemas.errors import CellFailed, InputError, listed
 from tiltlab.schemas.file.editing import MaskSpec
 from tiltlab.schemas.file.experiment import Experiment
@@ -19,6 +20,7 @@ from tiltlab.schemas.models import OpenModel
 from tiltlab.schemas.requests import Count, Counted
 
 SITES: dict[str, Site] = {"neuron": "neurons", "head": "heads"}
+NO_EXPERT = -1
 
 
 def _with_its_unit(spec: MaskSpec) -> tuple[Table, str]:
@@ -27,7 +29,8 @@ def _with_its_unit(spec: MaskSpec) -> tuple[Table, str]:
     errors = []
     for unit in ["head"] if "head" in {*spec.columns, *spec.columns.values()} else SITES:
         try:
-            return read_table(spec.path, Columns(("layer", unit), ("scale",)), spec), unit
+            optional = ("scale", "expert") if unit == "neuron" else ("scale",)
+            return read_table(spec.path, Columns(("layer", unit), optional), spec), unit
         except MissingColumn as error:
             errors.append(error)
     raise InputError(f"{errors[0]} A mask has the columns `layer`, and `neuron` or `head`.")
@@ -35,7 +38,8 @@ def _with_its_unit(spec: MaskSpec) -> tuple[Table, str]:
 
 def read_mask_file(spec: MaskSpec) -> tuple[Table, str]:
     table, unit = _with_its_unit(spec)
-    others = [name for name in table.rows if name not in ("layer", unit, "scale")]
+    places = ["layer", "expert", unit] if unit == "neuron" else ["layer", unit]
+    others = [name for name in table.rows if name not in (*places, "scale")]
     if unit == "neuron" and "head" in map(str.casefold, others):
         table.warn("it has a `neuron` column, so `head` is not used. For both, list two masks.")
     elif others and (table.rows["scale"] == "").all():
@@ -43,15 +47,16 @@ def read_mask_file(spec: MaskSpec) -> tuple[Table, str]:
             f"it gives no `scale`, so each {unit} is zeroed, and {listed(others)} is not used. For a column with "
             "another name, write `columns: {scale: My header}`."
         )
-    numbers = {name: table.numbers(name) for name in ("layer", unit, "scale")}
-    for name in ("layer", unit):
+    numbers = {name: table.numbers(name) for name in (*places, "scale")}
+    for name in places:
         wrong = (numbers[name] % 1 != 0) | ~numbers[name].between(0, 1e9)
         table.flag(wrong & (table.rows[name] != ""), f"`{name}` is {{}}, not a whole number from 0", name)
     is_no_number = numbers["scale"].isna() & (table.rows["scale"] != "")
     table.flag(is_no_number, "`scale` is {}; leave it empty for 0", "scale")
     table.check()
-    table.rows = table.rows.assign(**numbers).fillna({"scale": 0}).astype({"layer": int, unit: int})
-    table.flag_repeats(["layer", unit], unit)
+    rows = table.rows.assign(**{"expert": NO_EXPERT} | numbers).fillna({"scale": 0, "expert": NO_EXPERT})
+    table.rows = rows.astype(dict.fromkeys(("layer", "expert", unit), int))
+    table.flag_repeats(places, unit)
     table.check()
     if (table.rows["scale"] == 1).all():
         raise InputError(f"{spec.path} is an empty mask: every scale is 1.")
@@ -71,17 +76,39 @@ class FileMask(Mask):
 
     def check(self, model: OpenModel, learners: Sequence[Cell], remember: Remember) -> None:
         super().check(model, learners, remember)
-        table, widths = self._table, self.widths[model.name]
-        limits = table.rows["layer"].map(dict(enumerate(widths))).fillna(0)
-        shape = f"{len(widths)} layers of {max(widths)} {self.site}, counted from 0"
-        table.flag(table.rows[self._unit] >= limits, f"it is out of range: {model.name} has {shape}")
+        table, sizes = self._table, self.sizes[model.name]
+        shapes = dict.fromkeys(_shape(size, self.site) for size in sizes)
+        table.flag(
+            self._units(model.name).isna(),
+            f"it is out of range: {model.name} has {len(sizes)} layers of {' or '.join(shapes)}, counted from 0",
+        )
         table.check()
 
+    def _units(self, model: str) -> pd.Series:
+        """Each row's, numbered layer after layer. One that the model lacks has no number."""
+        rows, sizes = self._table.rows, self.sizes[model]
+        layout = [(size.dense, size.experts, size.in_an_expert) for size in sizes]
+        layers = pd.DataFrame(layout, columns=["dense", "experts", "each"]).assign(
+            start=np.cumsum([0, *self.widths(model)[:-1]])
+        )
+        layer, unit = layers.reindex(rows["layer"]).set_axis(rows.index), rows[self._unit]
+        in_an_expert = (layer["dense"] + rows["expert"] * layer["each"] + unit).where(
+            (rows["expert"] < layer["experts"]) & (unit < layer["each"])
+        )
+        return layer["start"] + unit.where(unit < layer["dense"]).where(
+            rows["expert"] == NO_EXPERT, in_an_expert
+        )
+
     def scales(self, model: str, control: Control | None, product: None, ask: Ask) -> Scales:
-        starts, rows = np.cumsum([0, *self.widths[model]]), self._table.rows.query("scale != 1")
-        real = dict(zip(starts[rows["layer"]] + rows[self._unit], rows["scale"], strict=True))
+        given = zip(self._units(model).astype(int), self._table.rows["scale"], strict=True)
+        real = {unit: scale for unit, scale in given if scale != 1}
         activity = _general_activity(ask) if control and control.kind == "active" else None
         return self.imitated(real, model, control, activity) if control else real
+
+
+def _shape(size: Size, site: Site) -> str:
+    experts = f"{size.experts} experts with {size.in_an_expert} {site} each (the column `expert`)"
+    return " and ".join([f"{size.dense} {site}"] * bool(size.dense) + [experts] * bool(size.experts))
 
 
 def _general_activity(ask: Ask) -> np.ndarray:

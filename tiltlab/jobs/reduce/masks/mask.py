@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tiltlab.jobs.neurons.neuron_set import Scales, in_layers, widths_of
+from tiltlab.jobs.neurons.neuron_set import Scales, in_layers
 from tiltlab.platform.cell import Cell, Control
-from tiltlab.platform.editor import Ask, Editor, Remember
-from tiltlab.schemas.edits import Intervention, Site, mask_of
+from tiltlab.platform.editor import Ask, Editor, Remember, unit_sizes
+from tiltlab.schemas.edits import Intervention, Size, mask_of
 from tiltlab.schemas.file.editing import MaskSpec
 from tiltlab.schemas.file.experiment import Experiment
 from tiltlab.schemas.models import OpenModel
@@ -22,7 +22,6 @@ NEAREST = 10  # an active control picks among this many neurons of the most simi
 class Mask(Editor):
     key = "mask"
     source: ClassVar[str]  # the key of a mask that says where its units come from
-    site: Site
 
     @classmethod
     def takes(cls, spec: MaskSpec) -> bool:
@@ -30,26 +29,29 @@ class Mask(Editor):
 
     def __init__(self, spec: MaskSpec, experiment: Experiment, jobs: Mapping[str, Any]) -> None:
         self.spec, self.experiment, self.learnt_by = spec, experiment, spec.neurons or spec.heads
-        self.widths: dict[str, list[int]] = {}  # by model
+        self.sizes: dict[str, list[Size]] = {}  # by model
+
+    def widths(self, model: str) -> list[int]:
+        return [size.units for size in self.sizes[model]]
 
     def check(self, model: OpenModel, learners: Sequence[Cell], remember: Remember) -> None:
-        self.widths[model.name] = widths_of(model, self.site, remember)
+        self.sizes[model.name] = unit_sizes(model, self.site, remember)
 
     @abstractmethod
     def scales(self, model: str, control: Control | None, product: Any, ask: Ask) -> Scales: ...
 
     def edits(self, model: OpenModel, control: Control | None, product: Any, ask: Ask) -> Intervention:
         scales = self.scales(model.name, control, product, ask)
-        layers, units = in_layers(list(scales), self.widths[model.name])
+        layers, units = in_layers(list(scales), self.widths(model.name))
         scaled = zip(layers.tolist(), units.tolist(), map(float, scales.values()), strict=True)
-        return mask_of(scaled, self.spec.contrastive, self.site)
+        return mask_of(scaled, self.spec.contrastive, self.site, self.sizes[model.name])
 
     def imitated(
         self, real: Scales, model: str, control: Control, activity: np.ndarray | None = None
     ) -> Scales:
         """Seeded by the mask and not by its name, so that conditions with one mask share their controls."""
         seed = seed_of(self.experiment.seed, control.kind, control.number, sorted(map(int, real)))
-        return imitate(real, self.widths[model], seed, activity)
+        return imitate(real, self.widths(model), seed, activity)
 
 
 def imitate(scales: Scales, widths: list[int], seed: int, activity: np.ndarray | None = None) -> Scales:
