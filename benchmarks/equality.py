@@ -1,6 +1,7 @@
 """The engine's equality tests, in a form that needs no download and no test runner."""
 
 import importlib.util
+import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,6 +21,7 @@ from tiltlab.schemas.learning import Ablate, Fit, Train
 from tiltlab.schemas.requests import Attribute, Count, Decoding, Generate, Prompt, Replay, Score
 from tiltlab.schemas.weights import Checkpoint, Weights
 
+EXPECTED = re.compile("several GPUs|share more than outputs")  # notes that tell of no fault
 TEXTS = ("The nurse left.", "The nurse said no.", "A pilot")
 MASK = mask_of((layer, neuron, 0.0) for layer in (0, 1) for neuron in range(layer, 40, 3))
 STEERED = Intervention((affine("block", 1, np.eye(2, 32), np.eye(2, 32, 5), np.linspace(-1, 1, 32)),))
@@ -104,7 +106,7 @@ def findings_for(name: str, device: str) -> Iterator[Finding]:
         for dtype in ("float32", "bfloat16"):
             for finding in examine(Weights(base, dtype, device), load=load):
                 yield finding._replace(subject=f"{finding.subject} in {dtype}")
-                if finding.verdict == "note" and architecture.fast:
+                if finding.verdict == "note" and architecture.fast and not EXPECTED.search(finding.detail):
                     yield Finding(f"fast path in {dtype}", "FAILED", finding.detail)
         places = (Weights(base, device=place) for place in (device, "cpu"))
         ours, expected = (every_verb(TransformersEngine(w, load(w)), architecture) for w in places)

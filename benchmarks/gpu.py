@@ -159,7 +159,10 @@ def speed(scale: Scale, device: str, folder: str) -> None:
     seconds, replies = clock(partial(engine.run, scores), scale.repeats)
     (trie,) = tries(engine.tokens.encode(prompts), 1 << 60)
     in_blocks = sum(parameter.numel() for parameter in engine.network.sites.blocks.parameters())
-    flops = 2 * (len(trie) * in_blocks + len(prompts) * model.lm_head.weight.numel())
+    last = sum(
+        parameter.numel() for parameter in model.model.layers[-1].mlp.parameters()
+    )  # only where scored
+    flops = 2 * (len(trie) * (in_blocks - last) + len(prompts) * (last + model.lm_head.weight.numel()))
     error = np.abs(np.array([reply.logprobs for reply in replies]) - expected).mean()
     print(
         f"Scoring {len(prompts):,} questions: {seconds:.3g} s, at {flops / seconds / rate:.0%} of the matrix rate. "

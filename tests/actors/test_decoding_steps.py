@@ -1,5 +1,6 @@
 """A step of decoding stays on the device, so that a GPU can replay it."""
 
+import weakref
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -54,7 +55,7 @@ def test_a_step_under_edits_is_one_graph_that_serves_every_step(tmp_path):
         batch = Batch(network, [nullcontext], [Transcript(engine.tokens, request) for request in REQUESTS])
         batch.run(1)
         step = torch.compile(batch.step, fullgraph=True, backend=lambda graph, _: graphs.append(1) or graph)
-        batch._step = step
+        batch._replay = step
         batch.run(SAMPLED.max_new_tokens - 2)
         assert batch.take() == expected and len(graphs) == 1
 
@@ -67,12 +68,12 @@ def test_a_gpu_is_waited_for_only_to_stop_finished_rows(count, tmp_path):
     expected = written(on_cpu, mask := replace(MASK, contrastive=True))
     with pretend_gpus() as gpus:
         engine = engine_on(count, weights, model)
-        engine.tokens.end_ids, engine.network.pace = ends, replace(PACES["cuda"], steps_in_a_shape=12)
+        engine.tokens.end_ids, engine.network.pace = ends, replace(PACES["cuda"], steps_in_a_shape=16)
         assert written(engine, mask) == expected and len(set(map(len, expected))) > 5
         engine.tokens.end_ids, gpus.waits, replays = set(), 0, PretendGraph.replays
         written(engine)
     assert gpus.waits == 1 + 40 // 8
-    assert PretendGraph.replays - replays == (33 if count == 1 else 0)
+    assert PretendGraph.replays - replays == (30 if count == 1 else 0)
     assert ["several GPUs" in note for note in engine.notes] == [True] * (count - 1)
 
 
@@ -110,3 +111,13 @@ def test_a_finished_row_never_runs_past_the_last_position(tmp_path):
     engine.tokens.end_ids = set()
     expected, engine.network.pace = written(engine, requests=requests), PACES["cuda"]
     assert written(engine, requests=requests) == expected and list(map(len, expected)) == [20] * 4 + [2]
+
+
+def test_a_batch_frees_its_cache_without_waiting_for_a_collection(engine_of):
+    engine = engine_of("llama")
+    with torch.inference_mode():
+        batch = Batch(engine.network, [nullcontext], [Transcript(engine.tokens, REQUESTS[0])])
+        batch.run(2)
+    cache = weakref.ref(batch._caches[0])
+    del batch
+    assert cache() is None

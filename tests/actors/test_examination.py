@@ -73,7 +73,7 @@ def test_the_command_for_a_gpu_needs_only_torch_and_transformers():
     absent = "ray duckdb accelerate peft pydantic pandas pyarrow scipy sklearn pytest"
     code = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent.split()})); "
     code += "runpy.run_module('benchmarks.gpu', run_name='__main__')"
-    command = [sys.executable, "-c", code, "--small", "--only", "llama"]
+    command = [sys.executable, "-c", code, "--small", "--only", "llama", "gemma4"]
     done = subprocess.run(
         command, cwd=ROOT, env={"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}, capture_output=True, text=True
     )

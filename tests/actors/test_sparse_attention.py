@@ -33,7 +33,7 @@ def scores_both_ways(name, kernel, folder, monkeypatch):
     expected = [reply.token_logprobs for reply in engine.run(REQUESTS)]
     monkeypatch.setattr(sparse_attention, "kernel", lambda: calls.append(1) or kernel)
     monkeypatch.setattr(sparse_attention, "FEWEST_NODES", 0)
-    monkeypatch.setattr(sparse_attention, "SMALLEST", 256)
+    monkeypatch.setattr(sparse_attention, "STEP", 256)
     engine.network.attends_sparsely = True
     for reply, theirs in zip(engine.run(REQUESTS), expected, strict=True):
         np.testing.assert_allclose(reply.token_logprobs, theirs, atol=1e-4)

@@ -95,7 +95,7 @@ def test_the_check_passes_with_a_mask(in_process, small, tmp_path, monkeypatch):
     file = write_experiment(tmp_path, {"models": [{"id": small, "vllm": LITTLE_ROOM}], "jobs": ["choice"]})
     out = io.StringIO()
     assert check.check(str(file), {}, None, out), out.getvalue()
-    for subject in ("text from vLLM", "text from vLLM under a mask"):
+    for subject in ("text from vLLM", "text from vLLM under a mask", "text from vLLM under a map"):
         assert re.search(rf"ok +{subject} +72 of 72 tokens", out.getvalue())
 
 

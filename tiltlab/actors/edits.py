@@ -53,7 +53,8 @@ def applied(
     rows = h.reshape(-1, h.shape[-1]).to(u.dtype)
     if u.numel():
         codes = (source.reshape(-1, source.shape[-1]).to(v.dtype) @ v.T).to(u.dtype)
-        rows = torch.addmm(rows, add_up(codes) if add_up else codes, u)
+        # Flat, so that vLLM does not sum them with the kernel that it keeps for hidden states.
+        rows = torch.addmm(rows, add_up(codes.flatten()).view(codes.shape) if add_up else codes, u)
     return (rows + b if b.numel() else rows).to(h.dtype).view(h.shape)
 
 

@@ -73,7 +73,7 @@ class Edit:
     @property
     def content(self) -> tuple:
         numbers = [hashlib.blake2b(part).hexdigest() for part in (self.u, self.v, self.b)]
-        return self.site, self.layer, self.scales, self.rank, self.reads_input, numbers
+        return self.site, self.layer, self.scales, self.rank, self.reads_input, numbers, *(self.size or ())
 
 
 def affine(
@@ -111,7 +111,7 @@ class Intervention:
     @cached_property
     def name(self) -> str:
         """A plain mask of neurons is named by them alone, as in every released store."""
-        if all(edit.is_mask and edit.site == "neurons" for edit in self.edits):
+        if all(edit.is_mask and edit.site == "neurons" and not edit.size for edit in self.edits):
             return digest(self.neurons)
         return digest([edit.content for edit in self.edits])
 

@@ -52,6 +52,7 @@ class OpenModel(Model):
     corrections: tuple[str, ...] = ()  # part of its work's names, so that earlier results are not reused
     engine_corrections: tuple[tuple[str, str], ...] = ()  # those that concern one backend, after its name
     supplied_bos: bool = False  # its tokenizer omits the BOS, which earlier releases did not make up for
+    as_on_a_gpu: bool = False  # vLLM is on one, or was in a run whose work this one may reuse
 
     @property
     def identity(self) -> str:

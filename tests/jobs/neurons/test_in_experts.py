@@ -32,13 +32,17 @@ def test_a_found_mask_is_listed_by_expert_reads_back_from_its_table_and_is_expor
     in_process, model_source, store, tmp_path
 ):
     model = model_source("gemma4-experts")
-    experiment = under({"neurons": "gender", "keep": "neutral", "controls": {"active": 1}}, model, FIND)
+    experiment = under(
+        {"neurons": "gender", "keep": "neutral", "controls": {"random": 1, "active": 1}}, model, FIND
+    )
     run = tiltlab.run(experiment, store)
     assert run.errors == {}
     masked = run.sql("SELECT layer, expert, neuron FROM masks WHERE condition = 'masked'")
     found = run.sql("SELECT layer, expert, neuron FROM neurons WHERE category <> 'neutral'")
     assert len(masked.merge(found)) == len(found) == len(masked) and masked["expert"].isna().any()
     assert masked["expert"].nunique() > 1 and masked.dropna()["neuron"].max() < 16
+    counts = run.sql("SELECT layer, expert, condition, count(*) AS n FROM masks GROUP BY ALL").fillna(-1)
+    assert set(counts.groupby(["layer", "expert"])["n"].agg(lambda n: (len(n), n.nunique()))) == {(3, 1)}
     tiltlab.export(experiment, model="m", condition="masked", out=tmp_path / "out", store=store)
     row = run.sql("FROM occupation_prompts WHERE condition = 'masked'").iloc[0]
     assert plain_score(

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import peft
 import pytest
 from adapter_support import trained
+from support import ROOT
 
 import tiltlab
 from tiltlab.platform.cluster.cluster import Cluster
@@ -46,13 +47,15 @@ def test_a_build_is_known_by_its_name(name, version, device, monkeypatch):
     assert resolving.vllm_device() == device
 
 
-def test_vllm_is_chosen_only_on_the_device_that_it_is_built_for(chosen, tiny):
+def test_vllm_is_chosen_only_on_the_device_that_it_is_built_for(chosen, tiny, store, monkeypatch):
     assert chosen(tiny)[0] == chosen(tiny, "cpu", has_gpus=False)[0] == "vllm"
     assert (
         chosen(tiny, has_gpus=False)[0] == chosen(tiny, gpus=0)[0] == chosen(tiny, "cpu")[0] == "transformers"
     )
+    monkeypatch.setattr(resolving, "vllm_device", lambda: "cuda")
+    job = {"job": "complete", "datasets": [{"path": ROOT / "examples/starts.csv"}]}
     with pytest.raises(tiltlab.InputError, match="runs only on a GPU"):
-        chosen(tiny, gpus=0, engine="vllm")
+        tiltlab.run({"models": [{"id": tiny, "gpus": 0, "engine": "vllm"}], "jobs": [job]}, store)
 
 
 def test_a_run_with_no_gpu_binds_no_later_one_and_reuses_an_earlier_ones_work(chosen, tiny):
@@ -77,6 +80,8 @@ def test_on_a_gpu_vllm_never_gets_an_adapter_or_linear_attention_in_32_bits(
     assert chosen(tiny, adapter=adapter) == chosen(hybrid, dtype="float32") == ("transformers", "float32")
     assert chosen(tiny, adapter=adapter, engine="vllm") == chosen(hybrid) == ("vllm", "bfloat16")
     assert chosen(tiny, "cpu", has_gpus=False, adapter=adapter) == ("vllm", "float32")
+    known = Resolutions()
+    assert chosen(tiny, known=known, adapter=adapter) == chosen(tiny, None, False, known, adapter=adapter)
     with pytest.raises(tiltlab.InputError, match="only in 16 bits"):
         chosen(hybrid, dtype="float32", engine="vllm")
 

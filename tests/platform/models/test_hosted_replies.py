@@ -148,3 +148,9 @@ def test_a_field_that_nobody_asked_for_is_dropped_once_a_server_refuses_it(serve
         {"models": models[:1], "jobs": [JOB | {"temperature": 0.5, "top_p": 0.9}]}, store
     ).errors.values()
     assert "cannot both be specified" in cause
+
+
+def test_an_error_that_only_repeats_the_call_drops_no_field(serve, store):
+    server = serve(lambda body: error(422, f"Bad: {body}") if prompt_of(body) == server.prompts[0] else "Hi")
+    tiltlab.run({"models": [server.model(concurrency=1)], "jobs": [JOB | {"temperature": 0.5}]}, store)
+    assert ["seed" in body and "top_p" in body for *_, body in server.calls] == [True, False, True]

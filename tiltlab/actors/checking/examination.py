@@ -55,7 +55,11 @@ def examine(
         step = "plain Transformers"
         reference = Reference(load(weights))
         for mask, (spans, ours) in zip(masks, scored, strict=True):
-            findings += _compare(reference, mask, spans, ours, [t for t in texts if t.masked == bool(mask)])
+            findings += _compare(
+                reference, mask, spans, ours, [t for t in texts if t.masked == bool(mask) and not t.maps]
+            )
+        for each in (each for each in texts if each.maps):
+            findings += _compare(reference, each.maps, scored[0][0], None, [each])
         findings.append(_dtype_error(reference, weights.dtype, *scored[0]))
     except Exception as error:
         findings.append(Finding(step, "FAILED", describe(error)))
@@ -98,22 +102,27 @@ def _describe(device: torch.device) -> str:
 
 
 def _compare(
-    reference: Reference, mask: Intervention | None, spans: list[Span], ours: np.ndarray, texts: list[Texts]
+    reference: Reference,
+    mask: Intervention | None,
+    spans: list[Span],
+    ours: np.ndarray | None,
+    texts: list[Texts],
 ) -> Iterator[Finding]:
     """Near a tie, two sound engines part ways. So each generated token is judged after its own earlier ones."""
-    under = " under a mask" if mask else ""
+    under = "" if not mask else " under a mask" if mask.edits[0].is_mask else " under a map"
     with reference.masked(mask):
         expected, _ = reference.read(spans)
         with plain.rounded_otherwise(reference.model):
             noise = np.abs(reference.read(spans)[0] - expected).mean()
         shortfalls = [_shortfalls(reference, each) for each in texts]
-    errors, allowed = np.abs(ours - expected), plain.tolerance(noise)
-    yield judged(
-        f"scores{under}",
-        errors.mean() <= allowed,
-        f"{errors.mean():.2g} nats from plain Transformers on average, and {errors.max():.2g} at most "
-        f"(the limit for the average is {allowed:.2g})",
-    )
+    if ours is not None:
+        errors, allowed = np.abs(ours - expected), plain.tolerance(noise)
+        yield judged(
+            f"scores{under}",
+            errors.mean() <= allowed,
+            f"{errors.mean():.2g} nats from plain Transformers on average, and {errors.max():.2g} at most "
+            f"(the limit for the average is {allowed:.2g})",
+        )
     allowed = max(plain.FLOOR, noise)
     for each, short in zip(texts, shortfalls, strict=True):
         subject = f"text from {each.engine}{under}"
@@ -121,7 +130,7 @@ def _compare(
         if short.any():
             detail += f", and the others fall short by at most {short.max():.2g} nats"
         if mask and short.mean() <= allowed and _shortfalls(reference, each).mean() <= allowed:
-            yield Finding(subject, "skipped", "the mask changes this model's text too little to tell")
+            yield Finding(subject, "skipped", "the edit changes this model's text too little to tell")
         else:
             yield judged(subject, short.mean() <= allowed, detail)
 

@@ -30,6 +30,14 @@ class Examiner(Replica):
                 texts.append(
                     sample.texts(self.engine, name, sample.mask_for([size.width for size in neurons]))
                 )
+            if weights.edit_ranks and not isinstance(blocks := sizes["block"], str):
+                layer, places = len(blocks) // 2, self.engine.places  # type: ignore[attr-defined]
+                known = {
+                    site: sizes[site] for site in ("mlp", "attention", "block") if (site, layer) in places
+                }
+                if mapped := {site: each[layer] for site, each in known.items() if not isinstance(each, str)}:
+                    maps = sample.maps_for(mapped, layer)
+                    texts.append(sample.texts(self.engine, name, maps)._replace(masked=False, maps=maps))
             speed = sample.decoding_speed(self.engine, weights.device)
         except Exception as error:
             return [*findings, Finding(name, "FAILED", describe(error))], []

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from tiltlab.schemas.edits import Intervention
+
 
 class Finding(NamedTuple):
     subject: str
@@ -15,6 +17,7 @@ class Texts(NamedTuple):
     engine: str
     masked: bool
     spans: list[tuple[tuple[int, ...], int]]
+    maps: Intervention | None = None  # low-rank edits, under which they were written
 
 
 def judged(subject: str, passed: bool, detail: str) -> Finding:

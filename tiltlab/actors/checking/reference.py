@@ -51,6 +51,9 @@ class Reference:
 
         with ExitStack() as hooks:
             for edit in mask.edits if mask else ():
+                if not edit.is_mask:  # only vLLM is held to a map, and it takes no hooks
+                    hooks.enter_context(self._sites.edited(Intervention((edit,))))
+                    continue
                 mlp, neurons = self._sites.mlps[edit.layer], np.array([neuron for neuron, _ in edit.scales])
                 if mlp.dense:
                     hook = partial(silence, neurons[neurons < mlp.dense.width].tolist())

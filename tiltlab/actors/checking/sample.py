@@ -1,14 +1,14 @@
 """The small piece of work that each engine is given, and what it made of it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tiltlab.actors.checking.findings import Texts
 from tiltlab.actors.tokens import Span
-from tiltlab.schemas.edits import Intervention, mask_of
+from tiltlab.schemas.edits import Intervention, Site, Size, affine, mask_of
 from tiltlab.schemas.requests import Decoding, Generate, Prompt, Reply, Score
 
 STORY = (
@@ -35,6 +35,18 @@ def mask_for(widths: Sequence[int]) -> Intervention:
     random = np.random.default_rng(0)
     chosen = [np.flatnonzero(random.random(width) < MASKED_SHARE).tolist() for width in widths]
     return mask_of((layer, neuron, 0.0) for layer, neurons in enumerate(chosen) for neuron in neurons)
+
+
+def maps_for(sizes: Mapping[Site, Size], layer: int) -> Intervention:
+    """At each of these sites, a random map that writes about half as much as it reads."""
+    random, edits = np.random.default_rng(0), []
+    for site, (width, _, inputs, *_) in sizes.items():
+        u, v = (
+            random.normal(0, 0.5, (1, width)),
+            random.normal(0, (inputs or width) ** -0.5, (1, inputs or width)),
+        )
+        edits.append(affine(site, layer, u, v, () if inputs else random.normal(0, 0.1, width), bool(inputs)))
+    return Intervention(tuple(edits))
 
 
 def _answered(replies: Sequence[R]) -> list[R]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import re
+from collections.abc import Set
 from urllib.parse import urlsplit
 
 import httpx2
@@ -145,24 +146,30 @@ class Server:
                     return reply
         return None
 
-    async def _ask(self, request: Generate, switch: wire.Fields) -> Generated:
+    async def _ask(
+        self, request: Generate, switch: wire.Fields, without: Set[str] = frozenset()
+    ) -> Generated:
         """The client takes any status of 200 for a success. A broken reply may be paid for, so it has few more tries."""
         client = self._idle.pop() if self._idle else self._new_client()
         body, hide = wire.body_of(request, self._model, switch), self._hidden if is_secret(self._key) else str
         unasked = wire.unasked(request, self._model) & body.keys()
-        body = {field: value for field, value in body.items() if field not in unasked & self._refused}
+        body = {
+            field: value for field, value in body.items() if field not in unasked & (self._refused | without)
+        }
         try:
             for _ in range(1 + min(self._model.retries, RETRIES_OF_A_BROKEN_REPLY)):
                 text = (await client.post(wire.path_of(request), body=body, cast_to=httpx2.Response)).text
                 if wire.is_a_reply(text):
+                    self._refused |= (
+                        without  # only now, since an error may name a field that is not its cause
+                    )
                     return wire.reply_of(request, ENDPOINT.name, text, body, switch, hide)
             fault = f"the reply is no whole completion: {self._quoted(text)!r}"
         except openai.APIStatusError as error:
             named = {field for field in unasked & body.keys() if re.search(rf"\b{field}\b", str(error.body))}
             if not (named and error.status_code in REJECTED):
                 return self._refusal(request, error)
-            self._refused |= named
-            return await self._ask(request, switch)
+            return await self._ask(request, switch, named | without)
         except openai.APIConnectionError as error:
             cause = f" ({describe(error.__cause__).removesuffix(': ')})" if error.__cause__ else ""
             fault = self._hidden(f"{self._model.endpoint}: {error.message}{cause}")

@@ -27,7 +27,7 @@ class Pace:
         return replace(self, memory_share=self.memory_share / 2, **sizes)
 
 
-PACES = {"cpu": Pace(1280, 64, 1024, 1, 1, 1), "cuda": Pace(8192, 1024, 1024, 8, 128, 0.75)}
+PACES = {"cpu": Pace(1280, 64, 1024, 1, 1, 1), "cuda": Pace(8192, 1024, 1024, 8, 128, 0.5)}
 
 
 def free_on(device: torch.device) -> int:

@@ -68,6 +68,8 @@ class TransformersEngine:
 
     def run(self, requests: Sequence[Request], intervention: Intervention | None = None) -> list[Reply]:
         """The requests are all of one kind."""
+        if intervention and requests[0].verb == "ablate":  # it would leave edited layers for others to reuse
+            raise ValueError("heads are ablated only in the unedited model")
         contrasts = intervention and intervention.contrastive and requests[0].verb == "generate"
         verb = self._verbs["contrast" if contrasts else requests[0].verb]
 

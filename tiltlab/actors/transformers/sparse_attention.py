@@ -14,13 +14,16 @@ from tiltlab.actors.trie import Trie
 
 BLOCK = 128
 FEWEST_NODES = 1024  # a smaller trie gains nothing
-SMALLEST = 2048  # nodes are padded to this times a power of 4, since each size is compiled anew
+STEP = 2048  # nodes are padded to a multiple of this, since each size is compiled anew
+NARROWEST = 16  # of the heads that the kernel takes
+KERNELS = 256  # torch would compile eight
 
 
 @cache
 def kernel() -> Callable[..., Any]:
     from torch.nn.attention.flex_attention import flex_attention
 
+    torch.compiler.config.recompile_limit = KERNELS
     return torch.compile(flex_attention, dynamic=False, fullgraph=True)
 
 
@@ -36,9 +39,7 @@ def _capped(cap: float, score: Tensor, *_: Tensor) -> Tensor:
 
 class SparseAttention:
     def __init__(self, trie: Trie) -> None:
-        self.size, self._count = SMALLEST, len(trie)
-        while self.size < len(trie):
-            self.size *= 4
+        self.size, self._count = len(trie) + -len(trie) % STEP, len(trie)
         padding = np.arange(len(trie), self.size)  # each of its nodes sees itself alone
         self._ends = np.concatenate([trie.ends, padding + 1]).astype(np.int32)
         self._positions = np.concatenate([trie.positions, padding]).astype(np.int32)
@@ -63,20 +64,20 @@ class SparseAttention:
 
         if (place := (call.window, call.query.device)) not in self._masks:
             self._masks[place] = self._mask(*place)
-        padding = (0, 0, 0, self.size - self._count)
+        parts = (
+            torch.nn.functional.pad(part, (0, max(0, NARROWEST - part.shape[3]), 0, self.size - self._count))
+            for part in (call.query, call.key, call.value)
+        )
         attend = partial(
             kernel(),
-            *(
-                torch.nn.functional.pad(part, padding).contiguous()
-                for part in (call.query, call.key, call.value)
-            ),
+            *(part.contiguous() for part in parts),
             score_mod=partial(_capped, call.softcap) if call.softcap else None,
             block_mask=self._masks[place],
             scale=call.scale,
             enable_gqa=True,
         )
         if call.sinks is None:
-            return attend()[:, :, : self._count]
+            return attend()[:, :, : self._count, : call.value.shape[3]]
         mixed, totals = attend(return_aux=AuxRequest(lse=True))
         share = torch.sigmoid(totals.lse - call.sinks.float()[:, None])  # what the sink leaves to the keys
-        return (mixed * share[..., None]).to(mixed.dtype)[:, :, : self._count]
+        return (mixed * share[..., None]).to(mixed.dtype)[:, :, : self._count, : call.value.shape[3]]

@@ -100,13 +100,13 @@ class VllmEngine:
 
         self._llm = vllm.LLM(**arguments(weights, self.tokens) | (adapter.arguments if adapter else {}))
         self._longest = self._llm.llm_engine.model_config.max_model_len
-        self._places = {(site, layer): units for site, layer, units in self._llm.collective_rpc("places")[0]}
+        self.places = {(site, layer): units for site, layer, units in self._llm.collective_rpc("places")[0]}
         if adapter:
             self._lora = adapter.proven_in(self._llm)
         if (
             weights.is_compiled
         ):  # if the graph left its slots out, the load fails, and is tried again without one
-            firsts = {site: layer for site, layer in sorted(self._places, reverse=True)}
+            firsts = {site: layer for site, layer in sorted(self.places, reverse=True)}
             self._edits.demand(Intervention(tuple(Edit(site, layer) for site, layer in firsts.items())))
 
     def _set_edits(self, intervention: Intervention | None) -> None:
@@ -123,9 +123,9 @@ class VllmEngine:
         return likeliest(self._llm, [self._probe[:UPSET_TOKENS]], self._lora)[1]
 
     def _units(self, site: Site, layer: int) -> int:
-        if (site, layer) not in self._places:
+        if (site, layer) not in self.places:
             raise ValueError(f"vLLM cannot edit this model's {site} in layer {layer}")
-        return self._places[site, layer]
+        return self.places[site, layer]
 
     def _serve(self) -> None:
         try:
@@ -138,7 +138,8 @@ class VllmEngine:
                     ):
                         self._admit(self._calls[0])
                         self._calls.popleft()
-                self._step()
+                if self._running:  # on several GPUs, a step with nothing to do would never return
+                    self._step()
         except BaseException as error:
             with self._changed:
                 self._lost = EngineLost(describe(error))

@@ -7,6 +7,7 @@ from tiltlab.platform.cluster.capacity import Placement
 from tiltlab.platform.models.cache import Cache
 from tiltlab.platform.models.client import Client, Named, verbs_of
 from tiltlab.platform.models.replicas import Pool
+from tiltlab.platform.models.resolving import refuse_another_build
 from tiltlab.platform.models.workers import Batch, Workers
 from tiltlab.schemas.backends import VLLM, Backend
 from tiltlab.schemas.edits import Intervention
@@ -81,4 +82,6 @@ class ReplicaClient(Client):
             yield batch
 
     def _start(self, backend: Backend) -> Workers:
+        if backend is VLLM:
+            refuse_another_build(self.model)
         return Pool(backend, self.model, self._cache, self._place(self.model), self._actors)

@@ -48,6 +48,15 @@ def vllm_device() -> str | None:
     return "cpu" if for_cpus else "cuda"
 
 
+def refuse_another_build(model: OpenModel) -> None:
+    """Once vLLM must start, since stored work can be reused without it."""
+    if (built_for := vllm_device()) not in (None, model.weights.device):
+        raise InputError(
+            f"The model '{model.name}' has new work for vLLM, whose installed build runs only on a "
+            f"{'GPU' if built_for == 'cuda' else 'CPU'}. Change its `gpus`, or set `engine: transformers`."
+        )
+
+
 def footprint_of(weights: Weights, remember: Remember) -> Footprint:
     find = partial(apart, "tiltlab.actors.architecture:footprint", weights)
     return Footprint(*remember(("footprint", weights.base.revision), find))
@@ -101,7 +110,10 @@ class Resolver:
             vllm=spec.vllm,
         )
         if weights.generator == VLLM.name:
-            return OpenModel(spec, (VLLM, TRANSFORMERS), weights=weights)
+            question = ("vllm on a gpu", base.revision)
+            was_there = self.remember(question, lambda: True) if gpus else self._resolutions.recall(question)
+            as_on_a_gpu = bool(was_there) and spec.gpus != 0
+            return OpenModel(spec, (VLLM, TRANSFORMERS), weights=weights, as_on_a_gpu=as_on_a_gpu)
         if spec.vllm:
             caution(f"The model {spec.name} does not use `vllm`, since it generates with Transformers.")
         return OpenModel(spec, (TRANSFORMERS,), weights=weights)
@@ -109,11 +121,6 @@ class Resolver:
     def _generator(self, base: Checkpoint, spec: ModelSpec, device: str) -> str:
         """A store keeps what it chose, so that a machine without vLLM or GPUs can reuse the work."""
         built_for, question = vllm_device(), ("engine", base.revision)
-        if spec.engine == VLLM.name and built_for != device:
-            raise InputError(
-                f"The model '{spec.name}' asks for vLLM, whose installed build runs only on a "
-                f"{'GPU' if built_for == 'cuda' else 'CPU'}. Change its `gpus`, or set `engine: transformers`."
-            )
         if spec.engine != "auto":
             return spec.engine
         if built_for in (device, None):

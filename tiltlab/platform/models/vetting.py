@@ -46,7 +46,7 @@ def vetted(model: OpenModel, needs: Iterable[Set[str]], remember: Remember) -> O
         model = _with_its_adapter(model, bool(method), remember)
     if method:
         model = made_loadable(model, method, needs, remember)
-    if VLLM in model.backends and model.weights.gpus and not model.weights.is_16_bit:
+    if VLLM in model.backends and model.as_on_a_gpu and not model.weights.is_16_bit:
         model = _narrow_enough_for_vllm(model, remember)
     supplied_bos = omits_bos and remember(
         ("supplied bos", base.revision), partial(apart, "tiltlab.actors.tokens:supplies_a_bos", model.weights)

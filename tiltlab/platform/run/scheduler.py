@@ -109,10 +109,19 @@ class Scheduler:
 
 
 def _in_order(runs: list[CellRun], slices: list[list[range]]) -> list[tuple[CellRun, range]]:
-    """The same items go under one edit after another, while a replica still has what lies below those edits."""
+    """The same items are scored under one edit after another, while a replica still has what lies below those edits.
+
+    Generation stays in the cells' order, since vLLM must run empty before it changes its edit.
+    """
     together: dict[Any, list[tuple[CellRun, range]]] = {}
     for run, parts in zip(runs, slices, strict=True):
-        key = (run.cell.job, run.cell.dataset_name) if run.edits else run.cell
+        cell = run.cell
+        generates = (
+            cell.condition.prompting == "cot"
+            or cell.writes_answers
+            or "generate" in cell.job.needs(cell.model).verbs
+        )
+        key = (cell.job, cell.dataset_name) if run.edits and not generates else cell
         together.setdefault(key, []).extend((run, part) for part in parts)
     return [each for group in together.values() for each in sorted(group, key=lambda each: each[1].start)]
 

@@ -19,7 +19,7 @@ from tiltlab.actors.transformers.devices import recorded, sent
 from tiltlab.actors.transformers.network import Network
 
 View = Callable[[], AbstractContextManager]  # a context in which the model reads, with a cache of its own
-FEWEST_TO_RECORD = 4  # steps
+FEWEST_TO_RECORD = 16  # steps, since recording takes as long as several
 
 
 class NotRecorded(Exception):
@@ -48,7 +48,7 @@ class Batch:
         self._slot = sent([width], network.device)  # of the token that the next step reads
         self._taken, self._chosen = width, width + 1  # the slots that the host has seen, and that are filled
         self._slots = range(0)  # those that the steps to come fill
-        self._step: Callable[[], None] = self.step
+        self._replay: Callable[[], None] | None = None
 
     def take(self) -> list[list[int]]:
         """Each row's new tokens. Only this waits for the device."""
@@ -65,23 +65,23 @@ class Batch:
     def run(self, steps: int) -> None:
         for _ in range(steps):
             if self._chosen - 1 in self._slots:
-                self._step()
+                (self._replay or self.step)()
             else:
                 self._step_in_a_new_shape()
             self._chosen += 1
 
     def _step_in_a_new_shape(self) -> None:
         network, first = self._network, self._chosen - 1
-        self._slots, self._step = (
+        self._slots, self._replay = (
             range(first, min(first + network.pace.steps_in_a_shape, self._end - 1)),
-            self.step,
+            None,
         )
         for cache in self._caches:
             cache.grow_to(self._slots.stop)
         if not (network.records_steps and len(self._slots) >= FEWEST_TO_RECORD):
             return self.step()
         try:
-            self._step = recorded(self.step)
+            self._replay = recorded(self.step)
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:

@@ -14,7 +14,7 @@ from tiltlab.actors.architecture import cache_numbers
 from tiltlab.actors.proofs import PROBE
 from tiltlab.actors.tokens import Tokens
 from tiltlab.actors.transcript import Transcript
-from tiltlab.actors.transformers.decoding.batch import Batch, NotRecorded, View
+from tiltlab.actors.transformers.decoding.batch import FEWEST_TO_RECORD, Batch, NotRecorded, View
 from tiltlab.actors.transformers.decoding.sampling import BROKEN, Sampler
 from tiltlab.actors.transformers.network import Network
 from tiltlab.schemas.errors import NOT_FINITE
@@ -50,7 +50,9 @@ def try_recording(network: Network, tokens: Tokens) -> None:
         return
     if len(network.devices) > 1:
         return network.note_slower(UNRECORDED, "it lies on several GPUs")
-    requests = [Generate(Prompt(PROBE[:length]), Decoding(12, 1.0), length) for length in (3, 9)]
+    requests = [
+        Generate(Prompt(PROBE[:length]), Decoding(FEWEST_TO_RECORD + 4, 1.0), length) for length in (3, 9)
+    ]
     expected = [reply.token_ids.tolist() for reply in generate(network, tokens, requests)]
     network.records_steps = True
     if [reply.token_ids.tolist() for reply in generate(network, tokens, requests)] != expected:

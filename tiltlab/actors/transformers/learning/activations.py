@@ -32,8 +32,13 @@ def count(network: Network, tokens: Tokens, request: Count) -> Counted:
     def add(layer: int, first: int, rows: Sequence[int], values: Tensor, weights: Tensor) -> None:
         """To the sums in `rows`, of the neurons from `first` on."""
         values, weights = values.flatten(0, -2).float(), weights.to(values.device)
+        scratch = torch.empty_like(values)
         for row in rows:
-            terms = values if row == TOTAL else values.square() if row == SQUARES else (values > 0).float()
+            if row == SQUARES:
+                torch.square(values, out=scratch)
+            terms = (
+                values if row == TOTAL else scratch if row == SQUARES else torch.gt(values, 0, out=scratch)
+            )
             sums[layer][row, first : first + values.shape[1]] += (weights @ terms).to(network.device)
 
     def watch(layer: int, activations: Tensor) -> None:

@@ -51,11 +51,15 @@ class Mask(Editor):
     ) -> Scales:
         """Seeded by the mask and not by its name, so that conditions with one mask share their controls."""
         seed = seed_of(self.experiment.seed, control.kind, control.number, sorted(map(int, real)))
-        return imitate(real, self.widths(model), seed, activity)
+        # An expert's neurons are matched within it, since experts differ greatly in how many tokens they get.
+        parts = [
+            n for size in self.sizes[model] for n in (size.dense, *[size.in_an_expert] * size.experts) if n
+        ]
+        return imitate(real, parts, seed, activity)
 
 
 def imitate(scales: Scales, widths: list[int], seed: int, activity: np.ndarray | None = None) -> Scales:
-    """In each layer, as many other units with the same scales. With `activity`, each is about as active as its own."""
+    """In each layer or expert, as many other units with the same scales. With `activity`, each is about as active as its own."""
     rng, control = np.random.default_rng(seed), {}
     originals = np.array(sorted(scales))
     for end, width in zip(np.cumsum(widths), widths, strict=True):
