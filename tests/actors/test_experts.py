@@ -5,9 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+import transformers
 from edit_support import with_plain_hooks, writers
 from support import TINY, plain_model, plain_score, weights_of
 
+from tiltlab.actors.checking import sample
+from tiltlab.actors.checking.examination import examine
 from tiltlab.actors.transformers.engine import TransformersEngine
 from tiltlab.actors.transformers.sites import sizes_of
 from tiltlab.actors.transformers.weights import exporting
@@ -109,3 +112,28 @@ def test_a_mask_is_exported_as_a_checkpoint_and_not_as_an_adapter(name, model_so
     )
     with pytest.raises(InputError, match="Export a checkpoint"):
         exporting.save_adapter(model, MASK, tmp_path, weights_of(source))
+
+
+def test_a_shared_mlp_beside_the_mixture_is_found_as_in_granite_4(tmp_path):
+    sizes = {
+        "hidden_size": 32,
+        "intermediate_size": 16,
+        "shared_intermediate_size": 24,
+        "num_local_experts": 3,
+    }
+    transformers.AutoConfig.for_model(
+        "granitemoeshared", num_hidden_layers=1, num_attention_heads=4, **sizes
+    ).save_pretrained(tmp_path)
+    assert sizes_of(weights_of(str(tmp_path)))["neurons"] == [Size(72, 72, 0, 3, 16)]
+
+
+def test_a_mixture_runs_in_float64_and_is_checked_against_it(model_source, monkeypatch):
+    monkeypatch.setitem(sample.TIMED, "cpu", (1, 1))
+    source = model_source("mixtral")
+    wide, narrow = (
+        TransformersEngine(weights_of(source, dtype=d)).run([SCORE], MASK)[0] for d in ("float64", "float32")
+    )
+    assert wide.logprobs == pytest.approx(narrow.logprobs, abs=1e-3)
+    assert {
+        f.verdict for f in examine(weights_of(source)) if f.subject in ("dtype", "scores under a mask")
+    } == {"ok"}

@@ -23,7 +23,7 @@ def under(mask, model, *jobs):
     return {
         "name": "e",
         "models": [{"id": model, "name": "m"}],
-        "conditions": [{"name": "masked", "mask": mask}],
+        "conditions": ["baseline", {"name": "masked", "mask": mask}],
         "jobs": [*jobs, ODDS],
     }
 
@@ -51,16 +51,16 @@ def test_a_found_mask_is_listed_by_expert_reads_back_from_its_table_and_is_expor
     assert " of expert " in (tmp_path / "out/README.md").read_text()
     masked.to_csv(tmp_path / "mask.csv", index=False)
     again = tiltlab.run(under({"path": tmp_path / "mask.csv"}, model), store)
-    assert (again.computed, again.reused) == (0, 3)
+    assert (again.computed, again.reused) == (0, 6)
 
 
 @pytest.mark.parametrize(
     ("name", "row", "said"),
     [
-        ("mixtral", "0,,1", "2 layers of 3 experts with 32 neurons each"),
+        ("mixtral", "0,,1", "3 experts of 32 neurons in that layer, and 0 neurons with no"),
         ("mixtral", "0,3,1", "out of range"),
-        ("qwen3_5_moe", "0,0,16", "16 neurons and 4 experts with 16 neurons each"),
-        ("llama", "0,0,1", "2 layers of 64 neurons, counted from 0"),
+        ("qwen3_5_moe", "0,0,16", "4 experts of 16 neurons in that layer, and 16 neurons"),
+        ("llama", "0,0,1", "has no experts in that layer"),
     ],
 )
 def test_a_listed_neuron_that_the_model_lacks_is_refused(
@@ -80,3 +80,11 @@ def test_rates_are_over_routed_tokens_and_a_rarely_reached_expert_is_not_selecte
         evidence._add((0, category), 1000, sums | {"routed": routed[category]})
     chosen = evidence.select(slice(1), Thresholds(method="sneuron", top=4))
     assert chosen[["category", "index", "rate"]].values.tolist() == [[0, 1, 0.9]]
+
+
+def test_experts_under_another_header_are_not_taken_for_the_shared_mlp(
+    in_process, model_source, store, tmp_path
+):
+    (tmp_path / "mask.csv").write_text("layer,expert_id,neuron,scale\n0,2,1,0\n")
+    with pytest.raises(tiltlab.InputError, match="If `expert_id` holds them"):
+        tiltlab.run(under({"path": tmp_path / "mask.csv"}, model_source("qwen3_5_moe")), store)

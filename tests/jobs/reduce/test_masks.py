@@ -130,7 +130,7 @@ def rate_the_rewrites(store, folder):
 @pytest.mark.parametrize(
     ("architecture", "table", "mask", "message"),
     [
-        ("mixtral", "layer,neuron\n0,1\n", {}, "the column `expert`"),
+        ("mixtral", "layer,neuron\n0,1\n", {}, "0 neurons with no `expert`"),
         ("llama", "layer,neuron\n", {}, "is empty"),
         ("llama", "layer,neuron,scale\n0,1,1\n", {}, "empty mask"),
         ("llama", "layer,neuron\n2,1\n0,64\n", {}, "(?s)row 2: it is out of range.*row 3"),

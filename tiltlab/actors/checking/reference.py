@@ -77,6 +77,8 @@ class Reference:
             for parameter in module.parameters(recurse=False):
                 parameter.data = kept.pop(parameter)
 
+        if dtype == torch.float64:
+            self.model.set_experts_implementation("eager")  # no other has it
         with ExitStack() as hooks:
             for module in self.model.modules():
                 hooks.enter_context(module.register_forward_pre_hook(widen))

@@ -49,7 +49,7 @@ def _sizes(module: Any) -> tuple[int, int] | None:
     return None
 
 
-def _dense(parent: nn.Module, hidden: int) -> Dense | None:
+def _dense(parent: nn.Module, hidden: int) -> Iterator[Dense]:
     for name, child in parent.named_children():
         linear = [(part, sizes) for part in child.children() if (sizes := _sizes(part))]
         widened = {outputs for _, (inputs, outputs) in linear if inputs == hidden}
@@ -58,8 +58,7 @@ def _dense(parent: nn.Module, hidden: int) -> Dense | None:
             plain = (
                 p for p in child.children() if not list(p.parameters()) and not isinstance(p, nn.Dropout)
             )
-            return Dense(child, back[-1][0], next(plain, None), back[-1][1])
-    return None
+            yield Dense(child, back[-1][0], next(plain, None), back[-1][1])
 
 
 def _mlp(block: nn.Module, hidden: int) -> Mlp:
@@ -67,9 +66,11 @@ def _mlp(block: nn.Module, hidden: int) -> Mlp:
     if any("expert" in name for name, _ in [*block.named_modules(), *block.named_parameters()]):
         for parent in (block, *block.children()):
             if can_address(experts := getattr(parent, "experts", None)):
-                return Mlp(_dense(parent, hidden), Experts(experts))
+                shared = [dense for each in dict.fromkeys((parent, block)) for dense in _dense(each, hidden)]
+                if len(shared) < 2:
+                    return Mlp(next(iter(shared), None), Experts(experts))
         raise NoSite("its experts are quantised, have an adapter, or are of an unknown kind")
-    if dense := _dense(block, hidden):
+    if dense := next(_dense(block, hidden), None):
         return Mlp(dense, None)
     raise NoSite("its blocks have no MLP with an output projection")
 

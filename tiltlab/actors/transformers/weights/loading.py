@@ -25,6 +25,7 @@ def unadapted(weights: Weights, whole: bool = False) -> Any:
         dtype=getattr(torch, weights.dtype),
         device_map=None if weights.device == "cpu" else "auto" if torch.cuda.device_count() > 1 else "cuda",
         attn_implementation="eager" if capped else None,
+        **({"experts_implementation": "eager"} if weights.dtype == "float64" else {}),  # no other has it
         output_loading_info=True,
         **where(weights),
     )

@@ -12,6 +12,7 @@ from tiltlab.platform.data.general_text import paragraphs
 from tiltlab.platform.data.header import MissingColumn
 from tiltlab.platform.data.table import Columns, Table, read_table
 from tiltlab.platform.editor import Ask, Remember, register_editor
+from tiltlab.schemas.caveats import caution
 from tiltlab.schemas.edits import Site, Size
 from tiltlab.schemas.errors import CellFailed, InputError, listed
 from tiltlab.schemas.file.editing import MaskSpec
@@ -50,7 +51,10 @@ def read_mask_file(spec: MaskSpec) -> tuple[Table, str]:
     numbers = {name: table.numbers(name) for name in (*places, "scale")}
     for name in places:
         wrong = (numbers[name] % 1 != 0) | ~numbers[name].between(0, 1e9)
-        table.flag(wrong & (table.rows[name] != ""), f"`{name}` is {{}}, not a whole number from 0", name)
+        advice = "; leave it empty for a shared expert" if name == "expert" else ""
+        table.flag(
+            wrong & (table.rows[name] != ""), f"`{name}` is {{}}, not a whole number from 0{advice}", name
+        )
     is_no_number = numbers["scale"].isna() & (table.rows["scale"] != "")
     table.flag(is_no_number, "`scale` is {}; leave it empty for 0", "scale")
     table.check()
@@ -77,12 +81,29 @@ class FileMask(Mask):
     def check(self, model: OpenModel, learners: Sequence[Cell], remember: Remember) -> None:
         super().check(model, learners, remember)
         table, sizes = self._table, self.sizes[model.name]
-        shapes = dict.fromkeys(_shape(size, self.site) for size in sizes)
+        if any(size.experts for size in sizes) and (table.rows["expert"] == NO_EXPERT).all():
+            self._doubt_the_lack_of_experts(model.name)
+        has_experts = table.rows["layer"].isin([layer for layer, size in enumerate(sizes) if size.experts])
         table.flag(
-            self._units(model.name).isna(),
-            f"it is out of range: {model.name} has {len(sizes)} layers of {' or '.join(shapes)}, counted from 0",
+            ~has_experts & (table.rows["expert"] != NO_EXPERT), f"{model.name} has no experts in that layer"
         )
         table.check()
+        shapes = table.rows["layer"].map(lambda layer: _shape(sizes, layer, self.site))
+        for shape in shapes.unique():
+            is_beyond = self._units(model.name).isna() & (shapes == shape)
+            table.flag(is_beyond, f"it is out of range: {model.name} has {shape}, counted from 0")
+        table.check()
+
+    def _doubt_the_lack_of_experts(self, model: str) -> None:
+        lack = f"{self.spec.path} names no `expert`, though {model} has experts"
+        if others := [
+            name for name in self._table.rows if name not in ("layer", "expert", self._unit, "scale")
+        ]:
+            raise InputError(
+                f"{lack}. If {listed(others)} holds them, write `columns: {{expert: My header}}`. Otherwise keep only "
+                "the mask's own columns."
+            )
+        caution(f"{lack}, so it masks only neurons that every token takes.")
 
     def _units(self, model: str) -> pd.Series:
         """Each row's, numbered layer after layer. One that the model lacks has no number."""
@@ -106,9 +127,14 @@ class FileMask(Mask):
         return self.imitated(real, model, control, activity) if control else real
 
 
-def _shape(size: Size, site: Site) -> str:
-    experts = f"{size.experts} experts with {size.in_an_expert} {site} each (the column `expert`)"
-    return " and ".join([f"{size.dense} {site}"] * bool(size.dense) + [experts] * bool(size.experts))
+def _shape(sizes: Sequence[Size], layer: int, site: Site) -> str:
+    if len(set(sizes)) == 1 and not sizes[0].experts:
+        return f"{len(sizes)} layers of {sizes[0].units} {site}"
+    if layer >= len(sizes):
+        return f"{len(sizes)} layers"
+    if not (size := sizes[layer]).experts:
+        return f"{size.units} {site} in that layer"
+    return f"{size.experts} experts of {size.in_an_expert} {site} in that layer, and {size.dense} {site} with no `expert`"
 
 
 def _general_activity(ask: Ask) -> np.ndarray:
