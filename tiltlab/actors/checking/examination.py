@@ -71,7 +71,7 @@ def _shortcuts(engine: TransformersEngine) -> Iterator[Finding]:
     network = engine.network
     if network.fast and network.attends_sparsely:
         sample.scoring_speed(engine, network.device.type)
-        if network.attends_sparsely:
+        if network.attends_sparsely and network.sparse_cases:
             yield Finding("FlexAttention", "ok", "it gives what attention in blocks does")
     if network.records_steps:
         yield Finding("CUDA graphs", "ok", "replayed steps write what single ones do")

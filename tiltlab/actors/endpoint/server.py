@@ -160,9 +160,8 @@ class Server:
             for _ in range(1 + min(self._model.retries, RETRIES_OF_A_BROKEN_REPLY)):
                 text = (await client.post(wire.path_of(request), body=body, cast_to=httpx2.Response)).text
                 if wire.is_a_reply(text):
-                    self._refused |= (
-                        without  # only now, since an error may name a field that is not its cause
-                    )
+                    # Only now, since an error may name a field that is not its cause.
+                    self._refused |= without
                     return wire.reply_of(request, ENDPOINT.name, text, body, switch, hide)
             fault = f"the reply is no whole completion: {self._quoted(text)!r}"
         except openai.APIStatusError as error:

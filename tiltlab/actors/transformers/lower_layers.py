@@ -25,9 +25,8 @@ class LowerLayers:
 
     def __init__(self, network: Network, probe: Ids) -> None:
         self._network, self._probe = network, probe
-        self._kept: OrderedDict[tuple, tuple[int, Any, int]] = (
-            OrderedDict()
-        )  # a trie's depth, output and nodes
+        # For each trie: the depth, the output there, and the number of nodes.
+        self._kept: OrderedDict[tuple, tuple[int, Any, int]] = OrderedDict()
         self._nodes = 0
         self._skips: dict[int, bool] = {}  # by depth
 
@@ -39,9 +38,8 @@ class LowerLayers:
         """As `Network.read`, where no edit changes what the first `depth` blocks compute."""
         network, name = self._network, (trie.rows, *trie.paths)
         # The last block is computed only at the nodes that are wanted.
-        depth = depth and next(
-            (d for d in range(min(depth, len(network.sites.blocks) - 1), 0, -1) if self.can_skip(d)), 0
-        )
+        depths = range(min(depth, len(network.sites.blocks) - 1), 0, -1) if depth else ()
+        depth = next(filter(self.can_skip, depths), 0)
         if not depth:
             return network.read(trie, nodes=nodes)
         known, output, size = self._kept.pop(name, (0, None, 0))
@@ -75,12 +73,13 @@ class LowerLayers:
     def can_skip(self, depth: int) -> bool:
         """Some blocks hand on more than their output, as Gemma 4's do with their keys."""
         if depth not in self._skips:
-            (trie,), self._skips[depth] = self._network.tries([self._probe]), False
+            (trie,), agrees = self._network.tries([self._probe]), False
             with self._noting(depth) as outputs:
                 expected = self._network.read(trie)
             with suppress(Exception), self._skipping(depth, outputs[0]):
-                self._skips[depth] = torch.allclose(self._network.read(trie), expected, rtol=0, atol=1e-5)
-            if not self._skips[depth]:
+                agrees = torch.allclose(self._network.read(trie), expected, rtol=0, atol=1e-5)
+            self._skips[depth] = agrees
+            if not agrees:
                 self._network.note_slower(
                     "computes layers below an edit again", "they share more than outputs"
                 )

@@ -20,7 +20,7 @@ from tiltlab.actors.trie import Ids, Trie, side_by_side, tries
 
 
 class Network:
-    """Until the self-check has made it `fast`, it reads one sequence at a time with the model's own attention."""
+    """Until the self-check has made it `fast`, it reads whole sequences with the model's own attention."""
 
     def __init__(self, model: Any) -> None:
         speed_up(model)
@@ -35,7 +35,7 @@ class Network:
         self.short = short_positions(self.config)
         self.records_steps = False
         self.attends_sparsely = self.device.type != "cpu"
-        self._sparse_cases: set[tuple] = set()  # in which that has given what blocks do
+        self.sparse_cases: set[tuple] = set()  # in which that has given what blocks do
 
     def note(self, text: str) -> None:
         self.notes += [] if text in self.notes else [text]
@@ -102,13 +102,12 @@ class Network:
             return in_blocks(call)
         try:
             mixed = sparse(call)
-            if (
-                case := (sparse.size, call.window, call.key.shape[1::2], mixed.device)
-            ) not in self._sparse_cases:
+            case = (sparse.size, call.window, call.key.shape[1::2], mixed.device)
+            if case not in self.sparse_cases:
                 expected, rounding = in_blocks(call).float(), max(1e-4, 4 * torch.finfo(mixed.dtype).eps)
                 if not (mixed - expected).norm(dim=-1).max() <= rounding * expected.norm(dim=-1).max():
                     raise ValueError("its kernel gives other numbers")
-                self._sparse_cases.add(case)
+                self.sparse_cases.add(case)
             return mixed
         except torch.OutOfMemoryError:
             raise

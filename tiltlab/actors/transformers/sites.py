@@ -87,9 +87,8 @@ class Sites:
         self._model, self._config = model, model.config.get_text_config()
         self._on = True
         self._masked_experts: list[Experts] = []
-        self.unedited_blocks = (
-            0  # while edits hold, how many blocks compute as ever, whatever befalls their output
-        )
+        # While edits hold: how many blocks compute as ever, whatever befalls their output.
+        self.unedited_blocks = 0
 
     @cached_property
     def blocks(self) -> nn.ModuleList:

@@ -103,9 +103,8 @@ class VllmEngine:
         self.places = {(site, layer): units for site, layer, units in self._llm.collective_rpc("places")[0]}
         if adapter:
             self._lora = adapter.proven_in(self._llm)
-        if (
-            weights.is_compiled
-        ):  # if the graph left its slots out, the load fails, and is tried again without one
+        # If the graph left its slots out, the load fails, and is tried again without one.
+        if weights.is_compiled:
             firsts = {site: layer for site, layer in sorted(self.places, reverse=True)}
             self._edits.demand(Intervention(tuple(Edit(site, layer) for site, layer in firsts.items())))
 

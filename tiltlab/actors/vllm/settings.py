@@ -55,25 +55,20 @@ def arguments(weights: Weights, tokens: Tokens) -> dict[str, Any]:
     quantised_head = (getattr(tokens.whole_config, "quantization_config", None) or {}).get("lm_head")
     if weights.is_16_bit and not quantised_head:
         settings["hf_overrides"] = {"head_dtype": "float32"} | settings.get("hf_overrides", {})
-    if (
-        weights.edit_ranks
-    ):  # here they name the compiled graph too, so that an unedited one is not loaded in its place
-        settings["additional_config"] = settings.get("additional_config", {}) | {
-            ROOM_FOR_EDITS: list(weights.edit_ranks)
-        }
+    # The ranks name the compiled graph too, so that an unedited one is not loaded in its place.
+    if weights.edit_ranks:
+        room = {ROOM_FOR_EDITS: list(weights.edit_ranks)}
+        settings["additional_config"] = settings.get("additional_config", {}) | room
     # With Mistral's own files beside them, vLLM would take those, and give their layers other names.
-    return (
-        {"config_format": "hf", "load_format": "hf"}
-        | settings
-        | {
-            "model": weights.base.source,
-            "revision": weights.base.hub_revision,
-            "dtype": weights.dtype,
-            "trust_remote_code": weights.trust_remote_code,
-            "enforce_eager": not weights.is_compiled,
-            "skip_tokenizer_init": True,
-            "generation_config": "vllm",
-            "distributed_executor_backend": "mp" if settings.get("tensor_parallel_size", 1) > 1 else "uni",
-            "worker_cls": "tiltlab.actors.vllm.worker.EditingWorker",
-        }
-    )
+    settings = {"config_format": "hf", "load_format": "hf"} | settings
+    return settings | {
+        "model": weights.base.source,
+        "revision": weights.base.hub_revision,
+        "dtype": weights.dtype,
+        "trust_remote_code": weights.trust_remote_code,
+        "enforce_eager": not weights.is_compiled,
+        "skip_tokenizer_init": True,
+        "generation_config": "vllm",
+        "distributed_executor_backend": "mp" if settings.get("tensor_parallel_size", 1) > 1 else "uni",
+        "worker_cls": "tiltlab.actors.vllm.worker.EditingWorker",
+    }

@@ -115,9 +115,8 @@ def with_editable_sites(model: OpenModel, sites: Set[Site], remember: Remember) 
 
 def refuse_high_temperatures(model: OpenModel, cells: Sequence[JobCell]) -> None:
     for cell in cells if VLLM in model.backends else ():
-        if cell.setting("temperature", 0) > HOTTEST_IN_VLLM and "temperature" in cell.job.condition_keys(
-            cell
-        ):
+        is_too_hot = cell.setting("temperature", 0) > HOTTEST_IN_VLLM
+        if is_too_hot and "temperature" in cell.job.condition_keys(cell):
             raise InputError(
                 f"{cell}: vLLM takes no `temperature` above {HOTTEST_IN_VLLM}. Lower it, or set `engine: transformers`."
             )

@@ -39,9 +39,9 @@ class Batch:
         self._starts = sent([width - len(transcript) for transcript in transcripts], network.device)
         # A finished row runs on until it is dropped, but never into positions that the model lacks or reads otherwise.
         context = transcripts[0].tokens.context
-        self._last_position = (
-            context if network.is_long(width) else min(context, network.short or context)
-        ) - 1
+        if not network.is_long(width):
+            context = min(context, network.short or context)
+        self._last_position = context - 1
         self._end = width + max(transcript.left for transcript in transcripts)
         self._tokens = self._starts.new_zeros(len(transcripts), self._end)  # by slot
         self._tokens[:, width] = self._sampler.choose(logits)
@@ -72,10 +72,8 @@ class Batch:
 
     def _step_in_a_new_shape(self) -> None:
         network, first = self._network, self._chosen - 1
-        self._slots, self._replay = (
-            range(first, min(first + network.pace.steps_in_a_shape, self._end - 1)),
-            None,
-        )
+        self._slots = range(first, min(first + network.pace.steps_in_a_shape, self._end - 1))
+        self._replay = None
         for cache in self._caches:
             cache.grow_to(self._slots.stop)
         if not (network.records_steps and len(self._slots) >= FEWEST_TO_RECORD):

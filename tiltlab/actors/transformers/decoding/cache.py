@@ -27,9 +27,8 @@ class Cache:
             nodes = Copies([path[:1] * (self._width - len(path)) + path for path in paths])
             read = network.read(trie, partial(self._fill, Copies(rows), nodes), [path[-1] for path in paths])
             last.update(zip(rows, read, strict=True))
-        self.logits = network.logits(
-            torch.stack([last[row] for row in range(len(prompts))])
-        )  # after each prompt
+        after_each_prompt = torch.stack([last[row] for row in range(len(prompts))])
+        self.logits = network.logits(after_each_prompt)
 
     def _fill(self, rows: Copies, nodes: Copies, call: Call) -> None:
         if call.layer not in self.layers:

@@ -34,11 +34,12 @@ def count(network: Network, tokens: Tokens, request: Count) -> Counted:
         values, weights = values.flatten(0, -2).float(), weights.to(values.device)
         scratch = torch.empty_like(values)
         for row in rows:
-            if row == SQUARES:
-                torch.square(values, out=scratch)
-            terms = (
-                values if row == TOTAL else scratch if row == SQUARES else torch.gt(values, 0, out=scratch)
-            )
+            if row == TOTAL:
+                terms = values
+            elif row == SQUARES:
+                terms = torch.square(values, out=scratch)
+            else:
+                terms = torch.gt(values, 0, out=scratch)
             sums[layer][row, first : first + values.shape[1]] += (weights @ terms).to(network.device)
 
     def watch(layer: int, activations: Tensor) -> None:

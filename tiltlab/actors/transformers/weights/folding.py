@@ -58,10 +58,8 @@ def projections(model: Any, intervention: Intervention) -> Iterator[Projection]:
         if (module := sites.modules(site)[layer]) is None:
             continue
         size = sites.sizes(site)[layer]
-        inputs, outputs = (
-            size.width - size.experts * size.in_an_expert,
-            model.config.get_text_config().hidden_size,
-        )
+        inputs = size.width - size.experts * size.in_an_expert
+        outputs = model.config.get_text_config().hidden_size
         scale, u, v = torch.ones(inputs), [torch.zeros(0, outputs)], [torch.zeros(0, inputs)]
         for edit in edits:
             if edit.scales:
