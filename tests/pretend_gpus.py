@@ -187,9 +187,8 @@ def put_on(model, count):
     """As a device map does, with accelerate's own hooks. A tied head stays with the embeddings."""
     from accelerate.hooks import AlignDevicesHook, add_hook_to_module
 
-    model.set_experts_implementation(
-        "batched_mm"
-    )  # Transformers' other kernels for them wait, or ask about the card
+    # Transformers' other kernels for them wait, or ask about the card.
+    model.set_experts_implementation("batched_mm")
     blocks, first, last = Sites(model).blocks, named(0), named(count - 1)
     embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
     parts = next(list(each.children()) for each in model.modules() if blocks in each.children())

@@ -140,9 +140,8 @@ def test_a_field_that_nobody_asked_for_is_dropped_once_a_server_refuses_it(serve
     models = [server.model(name=name, concurrency=1) for name, server in (("a", no_top_p), ("b", no_seed))]
     assert tiltlab.run({"models": models, "jobs": [JOB | {"temperature": 0.5}]}, store).errors == {}
     found = used(store)
-    assert (found["a"]["top_p"], found["b"]["top_p"], found["b"]["seed"]) == (None, 1, None) and found["a"][
-        "seed"
-    ]
+    assert (found["a"]["top_p"], found["b"]["top_p"], found["b"]["seed"]) == (None, 1, None)
+    assert found["a"]["seed"]
     assert len(no_top_p.calls) == len(no_seed.calls) == 3
     (cause,) = tiltlab.run(
         {"models": models[:1], "jobs": [JOB | {"temperature": 0.5, "top_p": 0.9}]}, store
