@@ -88,8 +88,8 @@ def test_the_documented_own_job_gets_masks_resume_and_the_store(in_process, stor
 
 
 def test_the_readme_gives_the_trained_edits_failure_beside_its_gain():
-    (claim,) = [part for part in (ROOT / "README.md").read_text().split("\n- ") if "by 77%" in part]
+    (claim,) = [part for part in (ROOT / "README.md").read_text().split("\n- ") if "by 76%" in part]
     findings = " ".join((ROOT / "docs/findings.md").read_text().split())
-    assert "misses its own goal" in claim and all(
-        "by 19%, where 15% is allowed" in text for text in (claim, findings)
+    assert "misses a goal" in claim and all(
+        "by 25.3%, where 25% is allowed" in text for text in (claim, findings)
     )
