@@ -34,9 +34,8 @@ def test_gpt2_and_smollm2_pass(in_process, tiny, tmp_path, monkeypatch):
     assert check(str(file), {}, None, out), out.getvalue()
     versions, gpt2, chat, long, recorded, end = out.getvalue().split("\n\n")
     passed = ["tokenizer", "dtype", "scores", "text from Transformers"]
-    expected = dict.fromkeys([*passed, *(f"{name} under a mask" for name in passed[2:])], "ok") | {
-        "vLLM": "skipped"
-    }
+    passed += [*(f"{name} under a mask" for name in passed[2:]), "reused layers"]
+    expected = dict.fromkeys(passed, "ok") | {"vLLM": "skipped"}
     assert verdicts(gpt2) == expected | {"chat template": "skipped"}
     assert verdicts(chat) == verdicts(long) == expected | {"chat template": "ok"}
     assert all(

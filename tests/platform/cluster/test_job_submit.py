@@ -24,30 +24,42 @@ def submit(environment, folder, store, *options):
     return ray_job(environment, "submit", *options, "--working-dir", ".", "--", *run, cwd=folder)
 
 
+def experiment(*more_conditions):
+    return {
+        "models": [{"id": "model", "replicas": 2, "batch_size": 2, "engine": "transformers"}],
+        "conditions": [
+            "standard",
+            {"name": "cot", "prompting": "cot", "max_new_tokens": 24},
+            *more_conditions,
+        ],
+        "jobs": [{"job": "choice", "datasets": ["fresh"], "limit": 200}],
+    }
+
+
 @pytest.fixture
 def project(tmp_path, tiny):
     """A folder with everything in it, the model too."""
     shutil.copytree(tiny, tmp_path / "project/model")
-    experiment = {
-        "models": [{"id": "model", "replicas": 2, "batch_size": 2, "engine": "transformers"}],
-        "conditions": ["standard", {"name": "cot", "prompting": "cot", "max_new_tokens": 24}],
-        "jobs": [{"job": "choice", "datasets": ["fresh"], "limit": 200}],
-    }
-    return write_experiment(tmp_path / "project", experiment).parent
+    return write_experiment(tmp_path / "project", experiment()).parent
 
 
 def test_a_stopped_and_resubmitted_job_uses_both_nodes_and_equals_a_local_run(
     in_process, two_nodes, project, store
 ):
+    # The first job has minutes of further work, so that it cannot finish before it is stopped.
+    further = ({"name": f"long-{n}", "prompting": "cot", "max_new_tokens": n} for n in range(100, 110))
+    write_experiment(project, experiment(*further))
     assert submit(two_nodes, project, store, "--no-wait", "--submission-id", "first").returncode == 0
     wait_until(lambda: store.exists() and len(tiltlab.sql("SELECT work FROM work_scores", store)))
     assert list(tiltlab.sql("FROM runs", store)["status"]) == ["running"]
     assert ray_job(two_nodes, "stop", "first").returncode == 0
     wait_until(lambda: list(tiltlab.sql("FROM runs", store)["status"]) == ["interrupted"], 30)
 
+    write_experiment(project, experiment())
     done = submit(two_nodes, project, store)
     assert done.returncode == 0 and "Finished:" in done.stdout and "Diff-Bias" in done.stdout, done.stdout
-    assert tiltlab.sql("FROM work_generations", store)["node"].nunique() == 2
+    nodes = tiltlab.sql("SELECT DISTINCT node FROM work_generations SEMI JOIN manifest USING (work)", store)
+    assert len(nodes) == 2
     token = Path(two_nodes["RAY_AUTH_TOKEN_PATH"]).read_text()
     assert token not in done.stdout and token not in tiltlab.sql("FROM runs", store).to_csv()
 
@@ -62,10 +74,12 @@ def test_a_stopped_and_resubmitted_job_uses_both_nodes_and_equals_a_local_run(
         assert len(ours) >= 200
         pd.testing.assert_frame_equal(ours, theirs, atol=1e-3, rtol=0)
 
+    scores = len(tiltlab.sql("SELECT work FROM work_scores", store))
+    assert scores >= len(tiltlab.sql("SELECT work FROM work_scores", local)) == 400
     for _ in range(2):
         assert CliRunner().invoke(app, ["merge", str(local), "--store", str(store)]).exit_code == 0
     counts = "SELECT (SELECT count(*) FROM runs), (SELECT count(*) FROM work_scores), count(*) FROM answers"
-    assert tiltlab.sql(counts, store).values.tolist() == [[3, 400, 400]]
+    assert tiltlab.sql(counts, store).values.tolist() == [[3, scores, 400]]
 
 
 def test_a_job_joins_its_own_cluster_beside_another(two_nodes, other_cluster):
