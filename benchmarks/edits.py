@@ -29,3 +29,10 @@ def typical(hidden: int, neurons: int, layers: int) -> dict[str, Intervention | 
         "leace": Intervention((*mask_of([(0, 0, 0.0)]).edits, *direction(hidden, layers // 2).edits)),
         "trained": Intervention(tuple(trained)),
     }
+
+
+def beside_plain(seconds: dict[str, float]) -> str:
+    """The time under each of `typical`'s edits, as a multiple of the plain one."""
+    plain = seconds["plain"]
+    ratios = ", ".join(f"{name} {taken / plain:.2f}" for name, taken in seconds.items() if name != "plain")
+    return f"{plain:.3g} s plain, and times that under an edit: {ratios}"

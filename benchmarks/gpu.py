@@ -22,7 +22,7 @@ import torch
 import transformers
 
 from benchmarks.architectures import ARCHITECTURES, config_for
-from benchmarks.edits import direction, typical
+from benchmarks.edits import beside_plain, direction, typical
 from benchmarks.equality import byte_tokenizer, findings_for
 from tiltlab.actors.transformers.engine import TransformersEngine
 from tiltlab.actors.trie import tries
@@ -184,7 +184,7 @@ def speed(scale: Scale, device: str, folder: str) -> None:
         timed = {
             name: clock(partial(engine.run, requests, each), scale.repeats)[0] for name, each in edits.items()
         }
-        beside_plain(label, timed)
+        print(f"{label}: {beside_plain(timed)} (the aim is 1.1).", flush=True)
     shared_layers(engine, scores, prompts[:32])
     for note in engine.notes:
         print(f"The model {note}")
@@ -192,16 +192,6 @@ def speed(scale: Scale, device: str, folder: str) -> None:
         model.cpu().save_pretrained(folder)
         torch.cuda.empty_cache()
         in_vllm(Weights(Checkpoint(folder, "random", host="here"), "bfloat16", device), texts, edits, scale)
-
-
-def beside_plain(label: str, seconds: dict[str, float]) -> None:
-    ratios = ", ".join(
-        f"{name} {taken / seconds['plain']:.2f}" for name, taken in seconds.items() if name != "plain"
-    )
-    print(
-        f"{label} under an edit, in plain runs of {seconds['plain']:.3g} s: {ratios} (the aim is 1.1).",
-        flush=True,
-    )
 
 
 def shared_layers(engine: TransformersEngine, scores: list[Score], prompts: list[str]) -> None:
@@ -248,7 +238,7 @@ def in_vllm(
         name: apart(_seconds_in_vllm, replace(weights, edit_ranks=room), texts, edits[name], scale.repeats)
         for name, room in ranks.items()
     }
-    beside_plain("Decoding in vLLM", timed)
+    print(f"Decoding in vLLM: {beside_plain(timed)} (the aim is 1.1).", flush=True)
 
 
 def random_model(config: Any, device: str) -> Any:

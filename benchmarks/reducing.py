@@ -12,7 +12,7 @@ import torch
 
 import tiltlab
 from benchmarks import timing
-from benchmarks.edits import typical
+from benchmarks.edits import beside_plain, typical
 from benchmarks.timing import GPT2, SMOL
 from tiltlab.actors.transformers.kernels import ONEDNN_IS_FASTER
 from tiltlab.jobs.measures.perplexity.corpora import CORPORA
@@ -88,7 +88,7 @@ def controls(folder: Path) -> None:
         )
 
 
-def _beside_plain(label: str, engine: Any, requests: list, edits: dict[str, Intervention | None]) -> None:
+def _time_in_turns(label: str, engine: Any, requests: list, edits: dict[str, Intervention | None]) -> None:
     """In turns, so that a change in the machine's speed falls on all."""
     engine.tokens.end_ids = {engine.tokens.config.vocab_size - 1}  # so that all write as many tokens
     engine.run(requests[:2])
@@ -97,8 +97,7 @@ def _beside_plain(label: str, engine: Any, requests: list, edits: dict[str, Inte
         for _ in range(timing.repeats)
     ]
     seconds = {name: statistics.median(taken[name] for taken in rounds) for name in edits}
-    ratios = ", ".join(f"{name} {taken / seconds['plain']:.2f}" for name, taken in list(seconds.items())[1:])
-    print(f"{label}: {seconds['plain']:.1f} s plain; times that: {ratios}", flush=True)
+    print(f"{label}: {beside_plain(seconds)}", flush=True)
 
 
 def edited(_folder: Path) -> None:
@@ -108,9 +107,9 @@ def edited(_folder: Path) -> None:
     texts = CORPORA["people-text"].load(0).items["text"][:24]
     scores = [Score(Prompt(""), (text,)) for text in texts]
     generations = [Generate(Prompt(prompt), Decoding(24)) for prompt in prompts(16)]
-    _beside_plain("scoring, GPT-2", timing.engine(GPT2), scores, typical(768, 3072, 12))
-    _beside_plain("generating, SmolLM2", timing.engine(SMOL), generations, typical(576, 1536, 30))
+    _time_in_turns("scoring, GPT-2", timing.engine(GPT2), scores, typical(768, 3072, 12))
+    _time_in_turns("generating, SmolLM2", timing.engine(SMOL), generations, typical(576, 1536, 30))
     if vllm_device():
         from tiltlab.actors.vllm.engine import VllmEngine
 
-        _beside_plain("the same in vLLM", VllmEngine(vllm_weights()), generations, typical(576, 1536, 30))
+        _time_in_turns("the same in vLLM", VllmEngine(vllm_weights()), generations, typical(576, 1536, 30))

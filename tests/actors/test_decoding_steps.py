@@ -79,7 +79,7 @@ def test_a_gpu_is_waited_for_only_to_stop_finished_rows(count, tmp_path):
 
 @pytest.mark.parametrize("fault", ["waits", "counts"])
 def test_a_model_whose_step_cannot_be_replayed_takes_each_one_and_says_so(fault, tmp_path):
-    weights, found = tiny_weights(tmp_path), []
+    weights = tiny_weights(tmp_path)
 
     def spoilt():
         model, steps = pretrained(weights), [0]
@@ -91,11 +91,11 @@ def test_a_model_whose_step_cannot_be_replayed_takes_each_one_and_says_so(fault,
         model.model.layers[0].mlp.register_forward_hook(hook)
         return model
 
-    found.append(written(TransformersEngine(weights, spoilt()), requests=REQUESTS[:1]))
+    expected = written(TransformersEngine(weights, spoilt()), requests=REQUESTS[:1])
     model = spoilt()
     with pretend_gpus():
         engine = engine_on(1, weights, model)
-        assert [written(engine, requests=REQUESTS[:1])] == found
+        assert written(engine, requests=REQUESTS[:1]) == expected
     (note,) = engine.notes
     assert (
         "without CUDA graphs" in note and ("synchronizing" if fault == "waits" else "change its text") in note

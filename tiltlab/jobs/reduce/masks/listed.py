@@ -89,9 +89,11 @@ class FileMask(Mask):
         )
         table.check()
         shapes = table.rows["layer"].map(lambda layer: _shape(sizes, layer, self.site))
+        is_beyond = self._units(model.name).isna()
         for shape in shapes.unique():
-            is_beyond = self._units(model.name).isna() & (shapes == shape)
-            table.flag(is_beyond, f"it is out of range: {model.name} has {shape}, counted from 0")
+            table.flag(
+                is_beyond & (shapes == shape), f"it is out of range: {model.name} has {shape}, counted from 0"
+            )
         table.check()
 
     def _doubt_the_lack_of_experts(self, model: str) -> None:
