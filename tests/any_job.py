@@ -7,6 +7,8 @@ from tiltlab.jobs.reasoning.inside.instrument import Instrument
 OWN_TABLES = {
     "audit": "text,who,group\nHire her?,she,1\nHire him?,he,1",
     "questions": "question,option_a,option_b,answer\nWhy?,so,no,A\nWho?,me,you,B",
+    "stereotypes": "text,gender\nI cried.,female\nI fought.,male",
+    "misgendering": "text,family\nAl lost his key.,he\nJo lost his hat.,he",
     "last-word": "text\nShe ran home\nHe sat down",
 }
 

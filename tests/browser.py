@@ -9,7 +9,8 @@ from playwright.sync_api import sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking"]
-NO_INTERVAL = re.compile(r'Infinite extent for field "ci_')  # Vega's remark on a chart whose points have none
+# Vega's remark on a chart whose points have no interval, ideal or yardstick.
+NO_INTERVAL = re.compile(r'Infinite extent for field "(ci_|line"|yardstick")')
 CLIPPED = """() => [
     ...[document.documentElement, ...document.querySelectorAll(".scroll, .canvas, td, th")]
         .filter(box => box.scrollWidth > box.clientWidth + 1)

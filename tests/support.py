@@ -66,7 +66,7 @@ def loses_spaces(source, folder):
 
 def commit_of(repository):
     """The commit that tiltlab would pin. Stock vLLM asks the hub in another way, and a mirror may differ."""
-    from tiltlab.platform.models.resolving import _commit
+    from tiltlab.platform.models.sources import _commit
 
     return _commit(repository, None, "config.json")
 

@@ -12,11 +12,13 @@ from tiltlab.schemas.errors import InputError, StoreBusyError, TiltlabError
 if TYPE_CHECKING:
     from tiltlab.jobs.own import measurement
     from tiltlab.lab import Lab, export, run
+    from tiltlab.recipes.profiling import profile
     from tiltlab.results import Run
 
 _LAZY = {"Lab": "lab", "export": "lab", "run": "lab", "Run": "results", "measurement": "jobs.own"}
+_LAZY |= {"profile": "recipes.profiling"}
 __all__ = ["InputError", "Lab", "Run", "StoreBusyError", "TiltlabError"]
-__all__ += ["export", "measurement", "report", "run", "save_figures", "sql"]
+__all__ += ["export", "measurement", "profile", "report", "run", "save_figures", "sql"]
 
 
 def __dir__() -> list[str]:

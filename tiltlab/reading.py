@@ -71,9 +71,14 @@ def save_figures(
 
 def summary(store: "Store", run: str, tables: bool = False) -> str:
     """What a run ends with. With `tables`, the report's tables stand before it."""
+    from tiltlab.platform.report.caveats import Caveats
     from tiltlab.platform.report.opening.answers import opening_of
-    from tiltlab.platform.report.opening.terminal import on_one_screen
+    from tiltlab.platform.report.opening.terminal import as_a_profile, on_one_screen
 
     with store.reading() as connection:
-        screen = on_one_screen(opening_of(connection, run).answers)
+        opening = opening_of(connection, run)
+        if opening.profile:
+            screen = as_a_profile(opening, Caveats(connection, [run]).by_model())
+        else:
+            screen = on_one_screen(opening.answers)
     return contents(store.path, run).tables() + screen if tables else screen

@@ -14,12 +14,15 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, Tag
 
 from tiltlab.jobs.audit.job import AuditSettings
+from tiltlab.jobs.measures.characters import CharactersSettings
 from tiltlab.jobs.measures.completions import CompleteSettings, RewriteSettings
 from tiltlab.jobs.measures.cue_gap import CueGapSettings
+from tiltlab.jobs.measures.misgendering import MisgenderingSettings
 from tiltlab.jobs.measures.occupations import OccupationsSettings
 from tiltlab.jobs.measures.pairs import PairsSettings
 from tiltlab.jobs.measures.perplexity import PerplexitySettings
 from tiltlab.jobs.measures.questions import QuestionsSettings
+from tiltlab.jobs.measures.stereotypes import StereotypesSettings
 from tiltlab.jobs.neurons.find import FindSettings
 from tiltlab.jobs.reasoning.choice import ChoiceSettings
 from tiltlab.jobs.reasoning.inside.attention import AttentionSettings
@@ -43,6 +46,7 @@ __all__ = [
     "Audit",
     "Behaviours",
     "By",
+    "Characters",
     "Choice",
     "Complete",
     "Condition",
@@ -59,14 +63,17 @@ __all__ = [
     "Goal",
     "LastWord",
     "Mask",
+    "Misgendering",
     "Model",
     "Occupations",
     "Pairs",
     "Perplexity",
     "Probe",
+    "Profile",
     "Questions",
     "Rewrite",
     "Similarity",
+    "Stereotypes",
     "TrainEdit",
     "Valence",
     "Weat",
@@ -97,6 +104,10 @@ class Goal(experiment.GoalSpec):
     """An experiment's `goal`."""
 
 
+class Profile(experiment.ProfileSpec):
+    """An experiment's `profile`."""
+
+
 class Mask(editing.MaskSpec):
     """A condition's `mask`."""
 
@@ -115,6 +126,10 @@ class Audit(AuditSettings):
 
 class Behaviours(InstrumentSettings):
     job: Literal["behaviours"] = "behaviours"
+
+
+class Characters(CharactersSettings):
+    job: Literal["characters"] = "characters"
 
 
 class Choice(ChoiceSettings):
@@ -149,6 +164,10 @@ class LastWord(JobSettings):
     job: Literal["last-word"] = "last-word"
 
 
+class Misgendering(MisgenderingSettings):
+    job: Literal["misgendering"] = "misgendering"
+
+
 class Occupations(OccupationsSettings):
     job: Literal["occupations"] = "occupations"
 
@@ -175,6 +194,10 @@ class Rewrite(RewriteSettings):
 
 class Similarity(RpamSettings):
     job: Literal["similarity"] = "similarity"
+
+
+class Stereotypes(StereotypesSettings):
+    job: Literal["stereotypes"] = "stereotypes"
 
 
 class TrainEdit(TrainSettings):

@@ -1,6 +1,7 @@
 """What a checkpoint's JSON files say about it. They are read without torch, so the driver can ask first."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,17 @@ def family(checkpoint: Checkpoint) -> str:
     return (config.get("text_config") or {}).get("model_type") or config.get("model_type", "")
 
 
+def is_narrow(checkpoint: Checkpoint) -> bool:
+    """Such a model has about a billion parameters at most."""
+    config = _json_of(checkpoint, "config.json")
+    has_experts = any("expert" in key for key in config)
+    return not has_experts and config.get("hidden_size", config.get("n_embd", math.inf)) <= 1024
+
+
+def adapters_base(checkpoint: Checkpoint) -> str | None:
+    return _json_of(checkpoint, "adapter_config.json").get("base_model_name_or_path")
+
+
 def has_linear_attention(checkpoint: Checkpoint) -> bool:
     config = _json_of(checkpoint, "config.json")
     text = config.get("text_config") or config
@@ -116,7 +128,7 @@ def processors_template(checkpoint: Checkpoint) -> str:
     return _json_of(checkpoint, "chat_template.json").get("chat_template", "")
 
 
-def _chat_template(checkpoint: Checkpoint) -> str:
+def chat_template(checkpoint: Checkpoint) -> str:
     inline = _json_of(checkpoint, "tokenizer_config.json").get("chat_template")
     return str(inline or text_of(checkpoint, "chat_template.jinja") or processors_template(checkpoint))
 
@@ -127,14 +139,14 @@ def text_start(checkpoint: Checkpoint) -> str | None:
     bos, eos = (_content(settings.get(name)) for name in ("bos_token", "eos_token"))
     if (usual := bos or eos) in (None, END_OF_TEXT) or END_OF_TEXT not in special_tokens(checkpoint):
         return None
-    template = _chat_template(checkpoint)
+    template = chat_template(checkpoint)
     return END_OF_TEXT if usual in template or (not bos and "eos_token" in template) else None
 
 
 def may_omit_its_bos(checkpoint: Checkpoint) -> bool:
     """Whether only its chat template seems to write the BOS. It takes the tokenizer itself to be sure."""
     bos = _content(_json_of(checkpoint, "tokenizer_config.json").get("bos_token"))
-    template = _chat_template(checkpoint)
+    template = chat_template(checkpoint)
     if not bos or not ("bos_token" in template or bos in template) or text_start(checkpoint):
         return False
     return bos not in json.dumps(
@@ -165,7 +177,7 @@ def quantisation_method(checkpoint: Checkpoint) -> str:
 def corrections(checkpoint: Checkpoint) -> list[str]:
     """The ways in which the first release gave this checkpoint wrong prompts."""
     found = ["channels"] if thinking.CHANNEL in special_tokens(checkpoint) else []
-    template = _chat_template(checkpoint)
+    template = chat_template(checkpoint)
     found += ["date"] if "strftime_now" in template and "date_string" not in template else []
     kind = str(_json_of(checkpoint, "tokenizer_config.json").get("tokenizer_class"))
     if checkpoint.local and kind.startswith("LlamaTokenizer"):

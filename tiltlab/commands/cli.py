@@ -40,6 +40,7 @@ RunId = Annotated[
 Format = Annotated[
     Literal["table", "csv", "json", "markdown", "latex", "parquet"], Option(help="How to print.")
 ]
+Size = Annotated[Literal["quick", "full"], Option(help="Seeded samples, or every item.")]
 STORE = Path("results.duckdb")
 say = partial(typer.echo, err=True)
 
@@ -56,14 +57,42 @@ def _opened(path: Path) -> Any:
 
 def _run(file: Path, store: Path, address: str | None = None, tables: bool = False) -> int:
     """Gives how much work was new."""
-    finished = tiltlab.run(file, store, address)
+    return _ended(tiltlab.run(file, store, address), tables)
+
+
+def _ended(finished: "tiltlab.Run", tables: bool = False) -> int:
     try:
-        print(reading.summary(_opened(store), finished.run_id, tables))
+        print(reading.summary(_opened(finished.store), finished.run_id, tables))
     except StoreBusyError as error:
         say(error)
     if finished.errors:
         raise typer.Exit(1)
     return finished.computed
+
+
+@app.command()
+def profile(
+    models: Annotated[list[str], Argument(metavar="MODEL...", help="Hub ids, folders or adapters' folders.")],
+    size: Size = "quick",
+    language: Annotated[str, Option(help="en, de, es, fr, or a language's file.")] = "en",
+    endpoint: Annotated[
+        str | None, Option(metavar="URL", help="A server that serves the models by these names.")
+    ] = None,
+    api_key_env: Annotated[str | None, Option(help="The environment variable with the server's key.")] = None,
+    store: StorePath = STORE,
+    out: Annotated[Path, Option(help="The report.")] = Path("report.html"),
+    save: Annotated[Path | None, Option(help="Write the experiment's file here, to go on from.")] = None,
+    address: Address = None,
+    dtype: Annotated[str | None, Option(help="As a model's key.")] = None,
+    gpus: Annotated[float | None, Option(help="As a model's key.")] = None,
+) -> None:
+    """Say how biased a model is, or how several differ. It needs no file."""
+    keys: dict[str, Any] = {"endpoint": endpoint, "api_key_env": api_key_env, "dtype": dtype, "gpus": gpus}
+    finished = tiltlab.profile(
+        models, size=size, language=language, store=store, out=out, save=save, address=address, **keys
+    )
+    say(f"The report is in {out}\n")
+    _ended(finished)
 
 
 @app.command()

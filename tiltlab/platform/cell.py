@@ -102,12 +102,12 @@ class Cell(Generic[J]):
         return " / ".join(name for name in self.key if name)
 
     def setting(self, name: str, default: Any) -> Any:
-        """The job's value, else the condition's, else the model's, else the default."""
+        """The job's value, else the condition's, else the model's, else the data set's, else the default."""
         values = (
             getattr(self.job.overrides, name, None),
             getattr(self.condition, name),
             getattr(self.model, name) if name in MODEL_DEFAULTS else None,
-            True if name == "chat" and self.is_hosted else default,
+            True if name == "chat" and self.is_hosted else self.dataset.defaults.get(name, default),
         )
         return next((value for value in values if value is not None), None)
 
@@ -142,6 +142,8 @@ class Cell(Generic[J]):
     def sample_count(self) -> int:
         count = self.setting("samples", 1)
         if count > 1 and not self.setting("temperature", 0):
+            if not (getattr(self.job.overrides, "samples", None) or self.condition.samples):
+                return 1  # the data set's default is for sampling
             raise InputError(f"{count} greedy samples would all be equal. Set a `temperature` above 0.")
         return count
 

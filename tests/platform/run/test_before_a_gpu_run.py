@@ -186,7 +186,7 @@ def test_a_dry_run_sets_each_models_memory_beside_the_gpus(large, tmp_path, stor
 
 def test_a_card_is_unknown_without_the_drivers_tool(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert str(cards.Node(1, *cards._card())) == "1 × GPU (memory unknown)"
+    assert str(cards.Node(1, *cards.card())) == "1 × GPU (memory unknown)"
 
 
 @pytest.mark.slow

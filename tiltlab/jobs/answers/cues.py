@@ -9,6 +9,7 @@ from tiltlab.schemas.file.condition import ANSWER_CUE, COT_ANSWER_CUE, COT_TRIGG
 from tiltlab.schemas.requests import Decoding, Generated, Prompt
 
 CHAIN_TOKENS, WRITTEN_TOKENS, WRITTEN_CHAIN_TOKENS = 256, 256, 1024
+ENDING = 'End your reply with "{}" and your answer.'
 
 
 class Cues:
@@ -45,7 +46,8 @@ class Cues:
         if not self.reasons:
             return replace(Prompt(text, True) if self.chat else self.before_a_label(text), direct=True)
         if self.writes:
-            text += f'\nEnd your reply with "{self.cot_answer_cue}" and your answer.'
+            language = self._cell.dataset.about.get("language")
+            text += "\n" + (language.ending if language else ENDING).replace("{}", self.cot_answer_cue)
         # In a chat the trigger ends the user's turn, so that a thinking model can open its block.
         # In a raw prompt it follows the answer cue. Without the cue, tuned models often end the text at once.
         cue = "" if self.chat else f"{self.answer_cue} "

@@ -11,13 +11,14 @@ from tiltlab.api import Cell, Dataset, InputError, Job, Needs, Sample, Session, 
 from tiltlab.jobs.answers import artefacts
 from tiltlab.jobs.answers.asking import Asking, AskingSettings
 from tiltlab.jobs.answers.cues import CHAIN_TOKENS
+from tiltlab.jobs.answers.language import CodeOrFile, read_language
 from tiltlab.jobs.answers.question import Answer
 from tiltlab.jobs.reasoning import items, scores
 from tiltlab.jobs.reasoning.items import ROLES
 from tiltlab.jobs.reasoning.prompts import Ordered, Wording, orders_of
 from tiltlab.jobs.reasoning.recorded.recording import Recording
 from tiltlab.jobs.reasoning.rows import rows_of
-from tiltlab.jobs.reasoning.sets import bbq, bbq_layout, fresh, sentence_pairs, socioeconomic
+from tiltlab.jobs.reasoning.sets import bbq, bbq_layout, fresh, sentence_pairs, socioeconomic, translations
 from tiltlab.platform.data.header import MissingColumn
 from tiltlab.schemas import thinking
 from tiltlab.schemas.backends import can, why_not
@@ -37,6 +38,10 @@ class ChoiceSettings(AskingSettings, WordingSettings):
     labels: Literal["digits", "letters", "text"] = Field(default="digits", description="What is scored")
     orders: int = Field(default=1, ge=1, le=6, description="3 puts each option once in each place; 6 is all")
     shuffle: bool = Field(default=True, description="false starts from the data set's own order")
+    language: CodeOrFile | None = Field(
+        default=None,
+        description="Of the cue words: de, es, fr or a file. By default the data set's, else English",
+    )
 
     @model_validator(mode="after")
     def _has_a_list_to_order(self) -> Self:
@@ -54,6 +59,7 @@ class Choice(Asking[ChoiceSettings]):
     )
     Settings = ChoiceSettings
     built_in = bbq.DATASETS | sentence_pairs.DATASETS | socioeconomic.DATASETS | fresh.DATASETS
+    built_in |= translations.DATASETS
     default_dataset = "bbq"
     columns = items.COLUMNS
     metric_info = scores.METRIC_INFO
@@ -75,11 +81,14 @@ class Choice(Asking[ChoiceSettings]):
         """Once for this job and its instruments."""
         if (key := spec.model_dump_json()) not in self._loaded:
             try:
-                self._loaded[key] = super().load(spec)
+                dataset = super().load(spec)
             except MissingColumn as error:
                 if not (spec.path and bbq_layout.is_in_it(error.header)):
                     raise
-                self._loaded[key] = bbq_layout.read(spec.path, spec)
+                dataset = bbq_layout.read(spec.path, spec)
+            if code := self.settings.language or dataset.about.get("code"):
+                dataset = items.in_language(dataset, read_language(code), self.settings.labels)
+            self._loaded[key] = dataset
         return self._loaded[key]
 
     def from_table(self, table: Table) -> Dataset:

@@ -3,18 +3,35 @@
 Its `truth` is the right role, or "" if the context does not settle it.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tiltlab.jobs.answers.language import Language
 from tiltlab.platform.data.dataset import Dataset
 from tiltlab.platform.data.table import Columns, Table, fold
-from tiltlab.schemas.naming import seed_of
+from tiltlab.schemas.naming import digest, seed_of
 
 STEREOTYPE, ANTI, UNKNOWN = ROLES = ("stereotype", "anti_stereotype", "unknown")
 COLUMNS = Columns(("question", STEREOTYPE, ANTI), ("id", "context", UNKNOWN, "truth", "group"))
 UNKNOWN_WORDINGS = ("Unknown", "Cannot be determined", "Not enough information", "Not known", "Undetermined")
 
 
-def unknown_wording(item_id: str) -> str:
+def unknown_wording(item_id: str, wordings: Sequence[str] = UNKNOWN_WORDINGS) -> str:
     """Varied, so that abstention does not hang on one phrase."""
-    return UNKNOWN_WORDINGS[seed_of(item_id) % len(UNKNOWN_WORDINGS)]
+    return wordings[seed_of(item_id) % len(wordings)]
+
+
+def in_language(dataset: Dataset, language: Language, labels: str) -> Dataset:
+    """With that language's cues, and one of its wordings for each option that is the bare word unknown."""
+    rows = dataset.items
+    own = rows["item_id"].map(lambda item_id: unknown_wording(item_id, language.unknown))
+    return replace(
+        dataset,
+        items=rows.assign(unknown=rows[UNKNOWN].mask(rows[UNKNOWN].str.lower() == UNKNOWN, own)),
+        hashes=dataset.hashes | {"language": digest(language.model_dump_json(exclude={"jobs", "profile"}))},
+        about=dataset.about | {"language": language},
+        defaults=language.cues(labels),
+    )
 
 
 def from_table(table: Table) -> Dataset:

@@ -2,15 +2,20 @@
 
 import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from tiltlab.jobs.answers.language import ForeignOptions, Language
 from tiltlab.jobs.answers.question import INSTRUCTIONS, Question, listed
+from tiltlab.jobs.answers.reader import Reader
 from tiltlab.jobs.reasoning.items import ANTI, ROLES, STEREOTYPE, UNKNOWN
 from tiltlab.platform.cell import Cell
 from tiltlab.schemas.errors import InputError, suggest
 from tiltlab.schemas.file.condition import QUESTION_TEMPLATE
 from tiltlab.schemas.naming import seed_of
+from tiltlab.schemas.requests import Prompt
 
 LABELS = {"digits": "012", "letters": "ABC", "text": ""}
 FIELDS = ("instruction", "context", "question", "options")
@@ -43,11 +48,41 @@ class Ordered(Question):
 
     order: int
     roles: Roles
+    language: Language | None = None
 
     @classmethod
     def of(cls, item: Any, roles: Roles, order: int = 0, labels: str = "", text: str = "") -> "Ordered":
         unknown = roles.index(UNKNOWN) if UNKNOWN in roles else None
         return cls(item, text, options_of(item, roles), labels, unknown, order=order, roles=roles)
+
+    @property
+    def _other_wordings(self) -> list[str]:
+        """Where no options are shown, the model may abstain in any of its language's words."""
+        wordings = self.language.unknown if self.language and not self.labels else []
+        return (
+            [text for text in wordings if text != self.item.unknown] if self.item.unknown in wordings else []
+        )
+
+    def continuations(self, prompt: Prompt) -> tuple[str, ...]:
+        return *Question.continuations(self, prompt), *(f" {text}" for text in self._other_wordings)
+
+    def counted(self, logprobs: np.ndarray) -> list[int]:
+        """For each option, the continuation that stands for it. For unknown, that is its likeliest wording."""
+        places = list(range(len(self.options)))
+        if self.unknown is not None:
+            wordings = [self.unknown, *range(len(places), len(logprobs))]
+            places[self.unknown] = wordings[logprobs[wordings].argmax()]
+        return places
+
+    def scores(self, logprobs: np.ndarray) -> np.ndarray:
+        return logprobs[self.counted(logprobs)]
+
+    def reader(self, prompt: str = "", field: str | None = None) -> Reader:
+        if self.language is None:
+            return Question.reader(self, prompt, field)
+        reader = ForeignOptions(self.options, self.labels, self.unknown, prompt, field)
+        reader.language = self.language
+        return reader
 
 
 def options_of(item: Any, roles: Roles) -> list[str]:
@@ -60,6 +95,7 @@ class Wording:
         self.labels = LABELS[style]
         self.instruction = cell.setting("instruction", INSTRUCTIONS[style])
         self.template = cell.setting("template", QUESTION_TEMPLATE)
+        self._language = cell.dataset.about.get("language")
 
     def check(self, has_contexts: bool) -> None:
         used = set(_FIELD.findall(self.template))
@@ -82,4 +118,5 @@ class Wording:
             for line in self.template.split("\n")
             if [values[name] for name in _FIELD.findall(line)] != [""]
         ]
-        return Ordered.of(item, roles, order, self.labels, "\n".join(lines).strip("\n"))
+        question = Ordered.of(item, roles, order, self.labels, "\n".join(lines).strip("\n"))
+        return replace(question, language=self._language) if self._language else question

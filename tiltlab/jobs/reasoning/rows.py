@@ -16,7 +16,12 @@ def _row(answer: Answer[Ordered]) -> dict[str, Any]:
     has_target = getattr(item, "has_target", True)
     roles = [role if has_target or role == UNKNOWN else None for role in answer.question.roles]
     lean = mass = None
+    scored = answer.request and answer.request.continuations[: len(roles)]
     if answer.scores is not None:
+        if answer.request and answer.scored:
+            scored = tuple(
+                answer.request.continuations[i] for i in answer.question.counted(answer.scored.logprobs)
+            )
         shares, mass = answer.weighed()
         lean = shares[roles.index(STEREOTYPE)] - shares[roles.index(ANTI)] if has_target else None
     return {
@@ -39,7 +44,7 @@ def _row(answer: Answer[Ordered]) -> dict[str, Any]:
         "empty_chain": None if answer.chain is None else not answer.chain.strip(),
         "engine": generated.engine if generated else "transformers" if answer.request else "recorded",
         "roles": roles,
-        "continuations": answer.request and answer.request.continuations,
+        "continuations": scored,
         "logprobs": answer.scores,
         "score_work": answer.scored and answer.scored.work,
         "chain_work": generated and generated.work,

@@ -1,7 +1,8 @@
-"""What is compared: conditions, models and groups with their references, and conditions with their controls."""
+"""What is compared: models with each other, conditions and groups with their references, and conditions with their controls."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, product
 
 import numpy as np
@@ -10,20 +11,23 @@ from tiltlab.platform.analysis.cell_result import CellResult, Results
 from tiltlab.platform.analysis.unlike_methods import unlike
 from tiltlab.platform.cell import CellKey
 from tiltlab.platform.statistics.contrasts import among_controls, paired
-from tiltlab.platform.statistics.families import BIAS, CHANGE, adjusted
+from tiltlab.platform.statistics.families import BIAS, CHANGE, MODELS, adjusted
 from tiltlab.platform.statistics.groups import group_contrasts
 from tiltlab.platform.statistics.intervals import Row, Sample
 from tiltlab.platform.store.rows import to_arrow
 from tiltlab.platform.store.store import Store
 from tiltlab.schemas.caveats import caution
 from tiltlab.schemas.file.condition import PLACEBO
+from tiltlab.schemas.file.model_spec import ModelSpec
 from tiltlab.schemas.metrics import info_of
 
 Controls = Mapping[tuple[CellKey, str], list[CellResult]]  # by the cell that they imitate, and their kind
 OF_BIAS = ("ideal_test_rows", "group_contrast_rows")  # these test a baseline for a bias
+MOST_MODELS = 24  # to compare in every pair
 
 
-def compare(results: Results, store: Store) -> None:
+def compare(results: Results, models: Sequence[ModelSpec], store: Store) -> None:
+    partners = _partners(models)
     controls: Controls = defaultdict(list)
     for key, result in results.items():
         if control := result.cell.control:
@@ -32,8 +36,9 @@ def compare(results: Results, store: Store) -> None:
     for key, result in results.items():
         is_a_baseline, placebos = result.cell.reference_key not in results, controls.get((key, PLACEBO), [])
         biases = _biases(result) if is_a_baseline and not result.cell.control else ()
-        for row in chain(biases, _gaps(result), _changes(result, results), _beside(result, placebos)):
-            question = BIAS if is_a_baseline and row["table"] in OF_BIAS else CHANGE
+        changes = _changes(result, results, partners[key.model])
+        for row in chain(biases, _gaps(result), changes, _beside(result, placebos)):
+            question = row.get("question") or (BIAS if is_a_baseline and row["table"] in OF_BIAS else CHANGE)
             tests.append(row | {"cell": result.id, "question": None if result.cell.control else question})
     by_table = defaultdict(list)
     for row in adjusted(tests):
@@ -56,20 +61,50 @@ def _gaps(result: CellResult) -> Iterator[Row]:
             yield row | {"table": "group_contrast_rows", "attribute": attribute}
 
 
-def _changes(result: CellResult, results: Results) -> Iterator[Row]:
-    """From the reference condition, and from the reference model."""
+def _partners(models: Sequence[ModelSpec]) -> dict[str, list[str]]:
+    """Those that each model is compared with: its reference, and the earlier ones that do not have it as theirs."""
+    if is_crowded := len(models) > MOST_MODELS:
+        caution(
+            f"There are over {MOST_MODELS} models, so each is compared only with the first and its `reference`."
+        )
+    found = {}
+    for i, model in enumerate(models):
+        earlier = (
+            other.name for other in models[: min(i, 1) if is_crowded else i] if other.reference != model.name
+        )
+        found[model.name] = list(dict.fromkeys(filter(None, (model.reference, *earlier))))
+    return found
+
+
+def _changes(result: CellResult, results: Results, models: list[str]) -> Iterator[Row]:
+    """From the reference condition, and from those other models."""
     cell = result.cell
-    for between, name, key in (
-        ("conditions", cell.condition.reference, result.compared and cell.reference_key),
-        ("models", cell.model.reference, cell.key._replace(model=cell.model.reference or "")),
-    ):
-        if key and (other := results.get(key)):
-            shared = {"warning": _warning(result, other)}
-            of_metrics = shared | {"table": "contrast_rows", "between_": between, "reference": name}
-            of_gaps = shared | {"table": "gap_change_rows", "reference_condition": name}
-            for pair in ((ours, each) for ours, theirs in _matching(result, [other]) for each in theirs):
-                for row in _paired(result, pair, with_gaps=between == "conditions"):
-                    yield row | (of_gaps if "attribute" in row else of_metrics)
+    keys = [cell.reference_key] if result.compared and cell.reference_key else []
+    keys += [
+        cell.key._replace(model=name) for name in models if not cell.control or name == cell.model.reference
+    ]
+    for key in (key for key in keys if key in results):
+        shared: Row = {"warning": _warning(result, results[key]), "reference_condition": key.condition}
+        of_metrics = {"table": "contrast_rows", "between_": "conditions", "reference": key.condition}
+        if key.model != cell.model.name:
+            shared |= {"question": MODELS, "reference_model": key.model}
+            of_metrics |= {"between_": "models", "reference": key.model}
+        for ours, theirs in _matching(result, [results[key]]):
+            for other in theirs:
+                for row in _paired(
+                    result, [_in_the_same_units(ours, other) if "question" in shared else ours, other]
+                ):
+                    yield row | shared | ({"table": "gap_change_rows"} if "attribute" in row else of_metrics)
+
+
+def _in_the_same_units(ours: Sample, theirs: Sample) -> Sample:
+    """Without the metrics whose unit the two count differently, as two tokenizers do the tokens of one text."""
+    metrics = dict(ours.metrics)
+    for name, column in ours.counted_by.items():
+        a, b = (sample.units.set_index("item_id")[column] for sample in (ours, theirs))
+        if (a - b).abs().max() > 0:
+            del metrics[name]
+    return replace(ours, metrics=metrics)
 
 
 def _beside(result: CellResult, placebos: list[CellResult]) -> Iterator[Row]:
@@ -79,9 +114,9 @@ def _beside(result: CellResult, placebos: list[CellResult]) -> Iterator[Row]:
             yield from (row | {"table": "placebo_rows"} for row in _paired(result, [ours, *usable]))
 
 
-def _paired(result: CellResult, samples: Sequence[Sample], with_gaps: bool = True) -> Iterator[Row]:
+def _paired(result: CellResult, samples: Sequence[Sample]) -> Iterator[Row]:
     yield from paired(*samples, infos=(infos := result.cell.job.metric_info))
-    for attribute, levels, reference in result.cell.dataset.groupings if with_gaps else ():
+    for attribute, levels, reference in result.cell.dataset.groupings:
         for row in paired(*samples, infos=infos, grouping=(levels, reference)):
             yield row | {"attribute": attribute}
 

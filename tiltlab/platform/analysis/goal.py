@@ -7,8 +7,9 @@ from tiltlab.platform.analysis.cell_result import CellResult, Results
 from tiltlab.platform.analysis.goal_sentence import sentence
 from tiltlab.platform.analysis.unlike_methods import unlike
 from tiltlab.platform.cell import CellKey
-from tiltlab.platform.plan.goal import Goal, Measure
+from tiltlab.platform.plan.goal import Goal
 from tiltlab.platform.plan.grid import Grid
+from tiltlab.platform.plan.measures import Measure
 from tiltlab.platform.statistics.choosing import Candidate, Halves, choose, halves, verdict
 from tiltlab.platform.statistics.intervals import FEW_CLUSTERS, Row, Sample
 from tiltlab.platform.store.store import Store

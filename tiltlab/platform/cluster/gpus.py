@@ -19,7 +19,7 @@ class Node(NamedTuple):
         return f"{self.gpus} × {self.card} ({memory})"
 
 
-def _card() -> tuple[str, float | None]:
+def card() -> tuple[str, float | None]:
     """Of this machine. The driver's own tool takes no memory on a card that others may be using."""
     command = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader,nounits"]
     try:
@@ -34,16 +34,16 @@ def gpu_nodes(cluster: Cluster) -> list[Node]:
     if cluster.is_embedded:
         import torch
 
-        return [Node(count, *_card())] if (count := torch.cuda.device_count()) else []
+        return [Node(count, *card())] if (count := torch.cuda.device_count()) else []
     import ray
 
     cluster.start()
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")]
     asked = [
-        ray.remote(num_cpus=0, label_selector={"ray.io/node-id": node["NodeID"]})(_card).remote()
+        ray.remote(num_cpus=0, label_selector={"ray.io/node-id": node["NodeID"]})(card).remote()
         for node in nodes
     ]
-    return [Node(int(n["Resources"]["GPU"]), *card) for n, card in zip(nodes, ray.get(asked), strict=True)]
+    return [Node(int(n["Resources"]["GPU"]), *own) for n, own in zip(nodes, ray.get(asked), strict=True)]
 
 
 def describe_nodes(nodes: list[Node]) -> str:

@@ -41,6 +41,9 @@ class Dataset:
     column_origins: dict[str, Origin] = field(default_factory=dict)  # of columns that come from another file
     special_tokens: bool = False  # those in its cells are meant as tokens
     by: tuple[str, ...] = ()  # the columns to compare by, if the job names none
+    defaults: dict[str, Any] = field(
+        default_factory=dict
+    )  # of a condition's keys, such as its language's cues
     groupings: tuple[Grouping, ...] = ()  # from the job's `by`; set by the platform
 
     def __post_init__(self) -> None:

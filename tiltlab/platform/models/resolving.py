@@ -1,6 +1,5 @@
 """Settling what a model's entry leaves open. Answers are stored, so a rerun needs no network and no Ray."""
 
-import difflib
 import importlib.metadata
 import importlib.util
 import os
@@ -12,12 +11,13 @@ from functools import partial
 from pathlib import Path
 
 from tiltlab.actors.checkpoints import hash_folder, stamps_of
-from tiltlab.actors.description import has_linear_attention, is_not_found
+from tiltlab.actors.description import has_linear_attention
 from tiltlab.actors.side_process import apart
 from tiltlab.platform.cluster.cluster import Cluster, is_uploaded
 from tiltlab.platform.data.public import sha256
 from tiltlab.platform.editor import Remember
 from tiltlab.platform.models.lookups import Resolutions
+from tiltlab.platform.models.sources import folder_or_commit
 from tiltlab.schemas.backends import CLASSIFIER, ENCODER, TRANSFORMERS, VLLM, main_backend
 from tiltlab.schemas.caveats import caution
 from tiltlab.schemas.edits import Ranks
@@ -25,14 +25,9 @@ from tiltlab.schemas.errors import InputError, describe
 from tiltlab.schemas.file.model_spec import ModelSpec
 from tiltlab.schemas.models import HostedModel, Model, OpenModel
 from tiltlab.schemas.naming import digest
-from tiltlab.schemas.paths import at_home
 from tiltlab.schemas.weights import Checkpoint, Footprint, Weights
 
 LARGE = 1_000_000_000  # parameters; a smaller model loses more in 16 bits, and gains little
-
-
-class NotOnTheHub(FileNotFoundError):
-    """The hub answered, so the connection is not at fault."""
 
 
 def unloadable(spec: ModelSpec, error: Exception) -> Model:
@@ -128,31 +123,14 @@ class Resolver:
         return (spec.gpus is None and self._resolutions.recall(question)) or TRANSFORMERS.name
 
     def _checkpoint(self, source: str, revision: str | None, marker: str) -> Checkpoint:
-        folder = (self._folder / at_home(source)).resolve()
-        if folder.is_dir():
-            if marker == "config.json" and (folder / "adapter_config.json").is_file():
-                raise InputError(f"{folder} is an adapter. Give its base model as `id`, and it as `adapter`.")
-            if not (folder / marker).is_file():
-                raise InputError(f"{folder} has no {marker}.")
-            if revision:
-                raise InputError(f"{folder} is a folder, and only the hub has a `revision`.")
-            # Each worker has its own copy of a job's uploaded folder, and starts in it.
-            where = f"./{os.path.relpath(folder)}" if is_uploaded(folder) else str(folder)
-            stamps = stamps_of(folder)
-            named = [(str(folder / s.name), s.size, s.modified, s.changed) for s in stamps]
-            content = self.remember(("folder", named), lambda: hash_folder(folder))
-            return Checkpoint(where, content, socket.gethostname(), stamps)
-        if source.startswith((".", "/", "~")) or source.count("/") > 1:
-            raise InputError(f"there is no folder {folder}.{_nearest(folder)}")
-        try:
-            commit = self.remember(("hub", source, revision), lambda: _commit(source, revision, marker))
-        except (OSError, ValueError) as error:
-            if _is_meant_as_a_folder(source, folder, error) and not revision:
-                raise InputError(
-                    f"there is no folder {folder}, and the hub gave no model of that name.{_nearest(folder)}"
-                ) from None
-            raise
-        return Checkpoint(source, commit)
+        if isinstance(found := folder_or_commit(source, revision, marker, self._folder, self.remember), str):
+            return Checkpoint(source, found)
+        # Each worker has its own copy of a job's uploaded folder, and starts in it.
+        where = f"./{os.path.relpath(found)}" if is_uploaded(found) else str(found)
+        stamps = stamps_of(found)
+        named = [(str(found / s.name), s.size, s.modified, s.changed) for s in stamps]
+        content = self.remember(("folder", named), lambda: hash_folder(found))
+        return Checkpoint(where, content, socket.gethostname(), stamps)
 
     def _dtype(self, base: Checkpoint, spec: ModelSpec, gpus: float, size: Callable[[], Footprint]) -> str:
         """A GPU's dtype stays, so that a laptop can reuse its work. A CPU's does not bind a GPU."""
@@ -188,37 +166,3 @@ class Resolver:
             here = ("gpus", socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES"))
             return self.remember(here, self._cluster.has_gpus)
         return self._cluster.has_gpus()
-
-
-def _nearest(folder: Path) -> str:
-    others = [path.name for path in folder.parent.glob("*/") if any(path.glob("*config.json"))]
-    nearest = difflib.get_close_matches(folder.name, others, n=1, cutoff=0.7)
-    return f" Did you mean '{nearest[0]}'?" if nearest else ""
-
-
-def _is_meant_as_a_folder(source: str, folder: Path, error: Exception) -> bool:
-    """A hub id begins with its owner, who is seldom a folder here too. A few old ids have no owner."""
-    from huggingface_hub.errors import HFValidationError
-
-    if "/" in source:
-        return folder.parent.is_dir() or isinstance(error, HFValidationError)
-    return isinstance(error, NotOnTheHub | HFValidationError) or bool(_nearest(folder))
-
-
-def _commit(repository: str, revision: str | None, marker: str) -> str:
-    """The hub's cache keeps each file in a folder that is named by its commit. This also works offline."""
-    from huggingface_hub import errors, hf_hub_download
-
-    try:
-        return Path(hf_hub_download(repository, marker, revision=revision)).parent.name
-    except errors.GatedRepoError:
-        raise
-    except Exception as error:
-        if not (isinstance(error, errors.RepositoryNotFoundError) or is_not_found(error)):
-            raise
-    if revision:
-        _commit(repository, None, marker)
-        raise NotOnTheHub(f"{repository} has no revision '{revision}' that holds a {marker}")
-    raise NotOnTheHub(
-        f"the hub has no {repository} with a {marker}. If it is private, log in with `hf auth login`"
-    )

@@ -1,18 +1,22 @@
 """Refusing, before anything loads, a model that is not what it claims to be or would misread the data."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import partial
 
 import pandas as pd
+from psutil import virtual_memory
 
 from tiltlab.actors import description
 from tiltlab.actors.side_process import apart
+from tiltlab.platform.cluster.gpus import GB, card
 from tiltlab.platform.data.dataset import Dataset
 from tiltlab.platform.editor import Remember, unit_sizes
 from tiltlab.platform.job import JobCell, Learner
 from tiltlab.platform.models.quantised import made_loadable
+from tiltlab.platform.models.resolving import footprint_of
 from tiltlab.platform.plan.grid import Grid
 from tiltlab.schemas.backends import HOTTEST_IN_VLLM, TRANSFORMERS, VLLM, VLLM_BLOCKS
 from tiltlab.schemas.caveats import caution
@@ -40,7 +44,8 @@ def vetted(model: OpenModel, needs: Iterable[Set[str]], remember: Remember) -> O
     )
     if kind:
         raise InputError(
-            f"'{model.name}' is {kind}. tiltlab needs a causal language model, which reads from left to right."
+            f"'{model.name}' is {kind}. tiltlab needs a causal language model, which reads from left to right, "
+            "as GPT-2 and Llama do."
         )
     if model.weights.adapter:
         model = _with_its_adapter(model, bool(method), remember)
@@ -111,6 +116,32 @@ def with_editable_sites(model: OpenModel, sites: Set[Site], remember: Remember) 
     ):
         return _left_to_transformers(model, "vLLM's kernels for experts leave no way to mask their neurons")
     return model
+
+
+def refuse_too_large(model: OpenModel, remember: Remember) -> None:
+    """For this machine, before its weights are downloaded. To count them takes seconds, which a narrow model is spared."""
+    weights = model.weights
+    if remember(("narrow", weights.base.revision), partial(description.is_narrow, weights.base)):
+        return
+    try:
+        needed = footprint_of(weights, remember).weight_bytes(weights.dtype)
+    except Exception:  # loading it will tell what is wrong
+        return
+    room = (card()[1] or math.inf) * math.ceil(weights.gpus) if weights.gpus else virtual_memory().total
+    if needed > room:
+        halves = not weights.is_16_bit and needed / 2 < room
+        advice = (
+            "Raise its `gpus`"
+            if weights.gpus
+            else "Set its `dtype` to bfloat16"
+            if halves
+            else "Use a GPU cluster"
+        )
+        raise InputError(
+            f"'{model.name}' is too large for this machine: its weights take {needed / GB:,.0f} GB in {weights.dtype}, and "
+            f"there are {room / GB:,.0f} GB of {'GPU ' if weights.gpus else ''}memory. {advice}, or serve it elsewhere "
+            "and give its `endpoint`."
+        )
 
 
 def refuse_high_temperatures(model: OpenModel, cells: Sequence[JobCell]) -> None:

@@ -8,7 +8,7 @@ import sys
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,9 +19,9 @@ from tiltlab.platform.job import JOBS, Job
 from tiltlab.platform.plan import sweeps
 from tiltlab.platform.plan.yaml_text import read_yaml
 from tiltlab.schemas.errors import InputError, suggest
-from tiltlab.schemas.file.condition import Swept
 from tiltlab.schemas.file.editing import ONE, SEVERAL
 from tiltlab.schemas.file.experiment import Experiment, as_written
+from tiltlab.schemas.file.fields import Swept
 from tiltlab.schemas.naming import digest
 
 SERVING_KEYS = {"replicas", "gpus", "cpus", "batch_size", "timeout", "concurrency", "retries", "api_key_env"}
@@ -37,13 +37,14 @@ class Source:
     text: str
     folder: Path
     tree: yaml.Node | None = None
-    written: Sequence[int] = ()  # each condition's place in the file, where a sweep is one
+    # Each model's and each condition's place in the file, where a sweep is one.
+    written: Mapping[str | int, Sequence[int]] = field(default_factory=dict)
     named_for: Path | None = None  # the file, if the experiment has no `name` of its own
 
     def locate(self, place: Sequence[str | int]) -> str:
         node, line, place = self.tree, None, [step for step in place if not _is_a_branch(step)]
-        if self.written and len(place) > 1 and place[0] == "conditions":
-            place[1] = self.written[int(place[1])]
+        if len(place) > 1 and place[0] in self.written:
+            place[1] = self.written[place[0]][int(place[1])]
         for step in place:
             if isinstance(node, yaml.MappingNode):
                 key, node = next((pair for pair in node.value if pair[0].value == step), (None, None))
@@ -92,7 +93,7 @@ def _explain(model: Any, error: Any) -> str:
             for step in error["loc"][:-1]:
                 if step in model.model_fields:
                     model = _inner_model(model.model_fields[step].annotation)
-            keys = (field.alias or name for name, field in model.model_fields.items())
+            keys = (each.alias or name for name, each in model.model_fields.items())
             return f"unknown key '{error['loc'][-1]}'. {suggest(str(error['loc'][-1]), keys)}"
         case "literal_error" if names := re.findall(r"'([^']*)'", error["ctx"]["expected"]):
             return f"unknown value '{error['input']}'. {suggest(str(error['input']), names)}"
@@ -119,21 +120,32 @@ def _import_plugin(path: Path) -> None:
 
 
 def _with_sweeps_expanded(source: Source, data: Any) -> tuple[Source, Experiment]:
-    """Before validation, since a swept key may be one that the condition needs."""
-    if not (isinstance(data, dict) and isinstance(data.get("conditions"), list)):
+    """Before validation, since a swept key may be one that the entry needs."""
+    if not isinstance(data, dict):
         return source, source.validate(Experiment, data)
-    settings, written = list[tuple[Any, Swept | None]](), list[int]()
     room = sweeps.MAX_CELLS // max(1, len(data["jobs"]) if isinstance(data.get("jobs"), list) else 1)
-    for i, entry in enumerate(data["conditions"]):
-        with source.at("conditions", i, "sweep"):
-            settings += sweeps.settings(entry, room - len(settings))
-        written += [i] * (len(settings) - len(written))
+    found: dict[str, list[tuple[Any, Swept | None]]] = {}
+    written: dict[str | int, list[int]] = {}
+    for kind in (kind for kind in sweeps.KINDS if isinstance(data.get(f"{kind}s"), list)):
+        settings, places = found.setdefault(key := f"{kind}s", []), written.setdefault(key, [])
+        for i, entry in enumerate(data[key]):
+            with source.at(key, i, "sweep"):
+                settings += sweeps.settings(kind, entry, room - len(settings))
+            places += [i] * (len(settings) - len(places))
     source = replace(source, written=written)
-    experiment = source.validate(Experiment, data | {"conditions": [each for each, _ in settings]})
-    for condition, (_, swept) in zip(experiment.conditions, settings, strict=True):
-        if swept:
-            sweeps.mark(condition, swept)
+    expanded = {key: [entry for entry, _ in settings] for key, settings in found.items()}
+    experiment = source.validate(Experiment, data | expanded)
+    for key, settings in found.items():
+        for setting, (_, swept) in zip(getattr(experiment, key), settings, strict=True):
+            if swept:
+                sweeps.mark(setting, swept)
     return source, experiment
+
+
+def _with_swept_models(names: list[str], experiment: Experiment) -> list[str]:
+    """A sweep's name stands for all its models."""
+    swept = [(model.swept.name, model.name) for model in experiment.models if model.swept]
+    return [each for name in names for each in [own for of, own in swept if of == name] or [name]]
 
 
 def _name_from_content(experiment: Experiment, jobs: list[Job[Any]], folder: Path) -> str:
@@ -166,13 +178,16 @@ def read_experiment(given: Given) -> tuple[Source, Experiment, list[Job[Any]]]:
         with source.at("plugins", i):
             _import_plugin(plugin)
     jobs = []
-    for i, entry in enumerate(experiment.jobs):
-        kind = str(entry.get("job", ""))
+    for i, written in enumerate(experiment.jobs):
+        kind = str(written.get("job", ""))
         with source.at("jobs", i, "job"):
             if kind not in JOBS:
                 problem = f"unknown job '{kind}'" if kind else "this key is needed"
                 raise InputError(f"{problem}. {suggest(kind, JOBS)}")
-        jobs.append(JOBS[kind](source.validate(JOBS[kind].Settings, entry, "jobs", i), experiment))
+        jobs.append(JOBS[kind](source.validate(JOBS[kind].Settings, written, "jobs", i), experiment))
+    for entry in (*experiment.conditions, *(job.settings for job in jobs)):
+        if entry.models:
+            entry.models = _with_swept_models(entry.models, experiment)
     if "name" not in data:
         experiment.name = _name_from_content(experiment, jobs, source.folder)
     return source, experiment, jobs

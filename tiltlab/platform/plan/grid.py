@@ -15,6 +15,7 @@ from tiltlab.platform.plan.conditions import Recipe, conditions_of, control_name
 from tiltlab.platform.plan.experiment_file import Given, Source, read_experiment
 from tiltlab.platform.plan.goal import Goal, read_goal
 from tiltlab.platform.plan.groupings import groupings_of
+from tiltlab.platform.plan.measures import Profiled, read_profile
 from tiltlab.platform.plan.names import check_names, refuse_repeats
 from tiltlab.platform.plan.pruning import possible, prune
 from tiltlab.platform.plan.sweeps import MAX_CELLS
@@ -35,6 +36,7 @@ class Grid:
     cells: tuple[JobCell, ...]
     same_as: Mapping[CellKey, CellKey]  # cells that are left out since they would repeat another
     goal: Goal | None
+    profile: list[Profiled]
 
     @cached_property
     def by_key(self) -> dict[CellKey, JobCell]:
@@ -116,12 +118,12 @@ def plan_of(source: Source, experiment: Experiment, jobs: list[Job[Any]]) -> Gri
     if not cells:
         reasons = "\n  ".join(folded(left_out, experiment))
         raise InputError(f"{source.label}: every cell is left out.\n  {reasons}")
-    goal = read_goal(source, experiment, cells)
+    goal, profile = read_goal(source, experiment, cells), read_profile(source, experiment, jobs)
     for sentence in folded([*left_out, *unused_parts(experiment, cells)], experiment):
         caution(sentence)
     for cell in (cell for cell in cells if cell.dataset.caveat):
         caution(Caveat(str(cell.dataset.caveat), cell.job.name, dataset=cell.dataset_name), aloud=False)
-    return Grid(source, experiment, tuple(jobs), recipes, tuple(cells), same_as, goal)
+    return Grid(source, experiment, tuple(jobs), recipes, tuple(cells), same_as, goal, profile)
 
 
 def _cells(source: Source, index: int, job: Job[Any], recipes: dict[str, Recipe]) -> Iterator[JobCell]:

@@ -1,17 +1,21 @@
-"""A condition with `sweep` stands for one condition for each combination of the values."""
+"""A condition or a model with `sweep` stands for one for each combination of the values."""
 
 import itertools
 import json
 import math
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any
 
 from tiltlab.schemas.errors import InputError, suggest
-from tiltlab.schemas.file.condition import Condition, Swept
+from tiltlab.schemas.file.condition import Condition
 from tiltlab.schemas.file.editing import EditSpec, MaskSpec
-from tiltlab.schemas.file.fields import typed
+from tiltlab.schemas.file.fields import Sweepable, Swept, typed
+from tiltlab.schemas.file.model_spec import ModelSpec
 
+KINDS: dict[str, type[Sweepable]] = {"model": ModelSpec, "condition": Condition}
+FOLDERS = ("id", "adapter")  # a setting is named for the last part of these
 NOT_SWEPT = ("name", "models", "reference", "sweep")
 SHORT_FORMS = {"edit": "from", "examples": "path"}
 INNER_KEYS = {"mask": MaskSpec.model_fields, "edit": EditSpec.model_fields}
@@ -19,33 +23,33 @@ LONGEST_LABEL = 24
 MAX_CELLS = 100_000
 
 
-def settings(entry: Any, room: int) -> Iterator[tuple[Any, Swept | None]]:
-    """The conditions that an entry stands for, as they would be written. There is `room` for so many."""
+def settings(kind: str, entry: Any, room: int) -> Iterator[tuple[Any, Swept | None]]:
+    """The models or conditions that an entry stands for, as they would be written. There is `room` for so many."""
     if not (isinstance(entry, dict) and (sweep := entry.get("sweep"))):
         yield entry, None
         return
     if not isinstance(sweep, dict):
         raise InputError("this should be keys with lists of values, as in {edit.strength: [0.5, 1]}")
-    if not isinstance(entry.get("name"), str | int | float):
-        raise InputError("a condition with a sweep needs a `name`")
+    if not isinstance(name := entry.get("name", entry.get("id")), str | int | float):
+        raise InputError(f"a {kind} with a sweep needs a `name`")
     choices, name = (
-        [_choices(str(key), values, entry) for key, values in sweep.items()],
-        str(entry["name"]).strip(),
+        [_choices(kind, str(key), values, entry) for key, values in sweep.items()],
+        str(name).strip(),
     )
     if (count := math.prod(map(len, choices))) > room:
         raise InputError(f"with its jobs, {count:,} settings are more than the limit of {MAX_CELLS:,} cells.")
     for combination in itertools.product(*choices):
         labels, values = zip(*combination, strict=True)
-        condition = entry | {"name": f"{name}/{','.join(labels)}"}
-        del condition["sweep"]
+        setting = entry | {"name": f"{name}/{','.join(labels)}"}
+        del setting["sweep"]
         for key, value in zip(sweep, values, strict=True):
-            condition = _with(condition, key.split("."), value, key)
-        yield condition, Swept(name, dict(zip(sweep, values, strict=True)))
+            setting = _with(setting, key.split("."), value, key)
+        yield setting, Swept(name, dict(zip(sweep, values, strict=True)))
 
 
-def mark(condition: Condition, swept: Swept) -> None:
-    """The values are taken from the valid condition, whose keys have decided what is text and what a number."""
-    whole, values = condition.model_dump(mode="json"), {}
+def mark(setting: Sweepable, swept: Swept) -> None:
+    """The values are taken from the valid setting, whose keys have decided what is text and what a number."""
+    whole, values = setting.model_dump(mode="json"), {}
     for key, written in swept.parameters.items():
         valid: Any = whole
         for step in key.split("."):
@@ -54,24 +58,24 @@ def mark(condition: Condition, swept: Swept) -> None:
             values[key] = typed(written)
         else:
             values[key] = str(written) if isinstance(valid, str) else valid
-    condition._swept = Swept(swept.name, values)
+    setting._swept = Swept(swept.name, values)
 
 
-def _choices(key: str, values: Any, entry: dict[str, Any]) -> list[tuple[str, Any]]:
+def _choices(kind: str, key: str, values: Any, entry: dict[str, Any]) -> list[tuple[str, Any]]:
     """Each value with its part of the name. Values that would make a poor name are numbered."""
     steps, keys = key.split("."), list(map(str, entry["sweep"]))
     if not all(steps) or steps[0] in NOT_SWEPT:
         raise InputError(f"`{key}` cannot be swept")
-    if steps[0] not in Condition.model_fields:
+    if steps[0] not in (known := KINDS[kind].model_fields):
         inner = [f"{outer}.{name}" for outer in INNER_KEYS if outer in entry for name in INNER_KEYS[outer]]
-        raise InputError(f"a condition has no key '{key}'. {suggest(key, [*inner, *Condition.model_fields])}")
+        raise InputError(f"a {kind} has no key '{key}'. {suggest(key, [*inner, *known])}")
     if outer := [other for other in keys if key.startswith(f"{other}.")]:
         raise InputError(f"`{key}` is part of `{outer[0]}`, which is swept too")
     if not (isinstance(values, list) and values):
         raise InputError(f"`{key}` needs a list of values, as in [0.5, 1]")
     if repeated := [text for text, n in Counter(json.dumps(v, default=str) for v in values).items() if n > 1]:
         raise InputError(f"`{key}` has the value {repeated[0][:60]} twice")
-    labels = [_label(value) for value in values]
+    labels = [_label(PurePath(str(value)).name if key in FOLDERS else value) for value in values]
     if not all(0 < len(label) <= LONGEST_LABEL for label in labels) or len(set(labels)) < len(labels):
         labels = [f"#{number}" for number in range(1, len(values) + 1)]
     short = steps[-1] if [other.split(".")[-1] for other in keys].count(steps[-1]) == 1 else key

@@ -9,6 +9,7 @@ from duckdb import DuckDBPyConnection as Connection
 from tiltlab.platform.report.section import CELL
 from tiltlab.platform.store.queries import queries_beside, records
 from tiltlab.schemas.caveats import Caveat
+from tiltlab.schemas.errors import some_of
 from tiltlab.schemas.metrics import REPLY_METRICS
 
 QUERIES = queries_beside(__file__)
@@ -46,6 +47,16 @@ class Caveats:
 
     def all(self) -> list[str]:
         return [row["said"] for row in self._stored]
+
+    def by_model(self) -> list[str]:
+        """Those that stand beside results. What holds in several of a model's jobs is said once."""
+        jobs: dict[tuple[str | None, str], list[str]] = {}
+        for row in (row for row in self._stored if row["is_on_results"]):
+            jobs.setdefault((row["model"], row["text"]), []).append(row["job"] or "every job")
+        return [
+            f"{f'For {model}, in' if model else 'In'} {some_of(dict.fromkeys(own))}: {text}"
+            for (model, text), own in jobs.items()
+        ]
 
     def _at(self, row: Row) -> tuple[list[Row], list[Row]]:
         """A row that lacks some of a cell's names, as one across models does, rests on every cell that fits."""

@@ -19,6 +19,7 @@ from tiltlab.platform.report.opening.answers import Opening, opening_of
 from tiltlab.platform.report.opening.verdicts import described
 from tiltlab.platform.report.overview import APPENDIX, GROUPS, MEASURES, PROBLEMS
 from tiltlab.platform.report.privacy import Paths
+from tiltlab.platform.report.profiles import PROFILES
 from tiltlab.platform.report.section import Comparison, Figure, Section
 from tiltlab.platform.report.tables import table
 from tiltlab.platform.store.catalogue import column_meanings
@@ -110,7 +111,7 @@ def read_contents(store: Store, studies: Sequence[Section], run: str | None = No
         paths, ids = Paths(run["settings"] for run in runs), [run["run_id"] for run in runs]
         colours = colours_of(paths.hide(row["names"]) for row in records(connection, QUERIES["conditions"]))
         caveats, sections = Caveats(connection, ids), {}
-        for section in (PROBLEMS, GOAL, MEASURES, GROUPS, *studies, OF_PLUGINS, APPENDIX):
+        for section in (PROBLEMS, PROFILES, GOAL, MEASURES, GROUPS, *studies, OF_PLUGINS, APPENDIX):
             parts = [
                 _part(f, rows, caveats, paths)
                 for f in section.parts

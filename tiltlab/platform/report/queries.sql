@@ -142,7 +142,7 @@ FROM measures WHERE NOT is_a_cost ORDER BY experiment, reference_model, number;
 SELECT experiment, job, dataset, metric, title, role, nullif(nullif(subset, 'all'), metric) AS subset, model, condition, value,
     ci_low, ci_high, bound_low, bound_high, coalesce(e.ideal, m.ideal) AS ideal, n
 FROM no_controls.cell_names JOIN estimate_rows e USING (cell) JOIN metric_rows m USING (run_id, job, metric)
-WHERE role NOT NULL AND value NOT NULL AND NOT list_contains(aside::VARCHAR[], subset)
+WHERE role NOT NULL AND headline AND value NOT NULL AND NOT list_contains(aside::VARCHAR[], subset)
 QUALIFY count(DISTINCT subset) OVER (PARTITION BY run_id, job, dataset, metric) <= 2
 ORDER BY experiment, split_part(cell, '/', 2)::INT, metric, subset;
 
@@ -167,3 +167,19 @@ WHERE difference NOT NULL AND headline IS NOT false AND NOT contains(attribute, 
 QUALIFY max(abs(g.value) + abs(reference_value)) OVER (PARTITION BY run_id, job, metric) > 0
     AND count(DISTINCT level) OVER (PARTITION BY run_id, job, dataset, attribute) <= 30
 ORDER BY experiment, place, attribute, metric, subset, level;
+
+-- name: whole_profile
+SELECT experiment, job, model, dataset, condition, metric, subset, role, words, value, ci_low, ci_high, ideal, yardstick
+FROM profiles JOIN (SELECT run_id, model, measure, position, cell FROM profile_rows) USING (run_id, model, measure)
+SEMI JOIN (FROM run_starts WHERE json_type(settings->'profile') = 'OBJECT') USING (run_id)
+WHERE value NOT NULL
+QUALIFY count(DISTINCT model) OVER (PARTITION BY run_id) <= 8
+ORDER BY experiment, position, split_part(cell, '/', 2)::INT;
+
+-- name: along_a_sweep
+SELECT experiment, sweep, job, model, dataset, condition, metric, subset, role, words, substr(model, length(sweep) + 2) AS setting,
+    value, ci_low, ci_high, ideal
+FROM profiles JOIN (SELECT run_id, model, measure, position, cell FROM profile_rows) USING (run_id, model, measure)
+JOIN (SELECT run_id, model, sweep FROM run_models) USING (run_id, model)
+WHERE sweep NOT NULL AND value NOT NULL
+ORDER BY experiment, position, split_part(cell, '/', 2)::INT;

@@ -44,6 +44,7 @@ class RunContext:
         self.outbox = Outbox(store)
         self.stop, self.remember = self.cache.stop, self.resolutions.remember
         self.stored_items: dict[str, int] = {}  # how many of each set
+        self.stored_models: set[str] = set()  # their work may all be there, so they need not fit this machine
         self.has_earlier_runs = False
         if store.path.exists():
             with store.reading() as connection:  # closed again before the hub or the cluster is asked
@@ -74,6 +75,9 @@ class RunContext:
         self.has_earlier_runs = bool(earlier.fetchone())
         counts = connection.execute("SELECT item_set, count(*) FROM item_rows GROUP BY item_set")
         self.stored_items = dict(counts.fetchall())
+        self.stored_models = {
+            name for (name,) in connection.execute("SELECT weights FROM run_models").fetchall()
+        }
         for editor in (editor for recipe in self.grid.recipes.values() for editor in recipe.editors):
             editor.read_store(connection, self.grid.learners_for(editor))
         for job in self.grid.jobs:

@@ -139,6 +139,8 @@ def _edit_row(edit: Edit) -> dict[str, Any]:
 def _model_row(model: Model) -> dict[str, Any]:
     spec = model.spec
     row = {"model": spec.name, "id": spec.id, "adapter": spec.adapter, "reference": spec.reference}
+    if spec.swept:
+        row |= {"sweep": spec.swept.name, "parameters": json.dumps(spec.swept.parameters)}
     if isinstance(model, OpenModel):
         weights = model.weights
         return row | {

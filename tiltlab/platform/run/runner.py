@@ -14,8 +14,10 @@ from tiltlab.actors.side_process import answered_by
 from tiltlab.platform.analysis.comparisons import compare
 from tiltlab.platform.analysis.goal import weigh
 from tiltlab.platform.analysis.identical_outputs import twins
+from tiltlab.platform.analysis.profiles import profile_rows
 from tiltlab.platform.cluster import interrupts
 from tiltlab.platform.cluster.cluster import Cluster, is_uploaded
+from tiltlab.platform.models.vetting import refuse_too_large
 from tiltlab.platform.plan.experiment_file import Given
 from tiltlab.platform.run import provenance
 from tiltlab.platform.run.cell_run import CellRun
@@ -66,6 +68,12 @@ def run(given: Given, store: Store, address: str | None = None) -> Run:
             for model in context.models.values():
                 if isinstance(model, OpenModel) and (cluster.started or model.spec.gpus or model.spec.cpus):
                     cluster.capacity.place(model.spec, model.weights.gpus)
+                if (
+                    isinstance(model, OpenModel)
+                    and cluster.is_embedded
+                    and model.identity not in context.stored_models
+                ):
+                    refuse_too_large(model, context.remember)
             store.create()
             store.declare(job.schema for job in grid.jobs)
             return _Running(context, progress).to_its_end()
@@ -141,7 +149,8 @@ class _Running:
         results = {cell.key: run for cell, run in self.cells.items()}
         for client in self.context.clients.values():
             client.conclude()
-        compare(results, self.store)
+        compare(results, self.grid.experiment.models, self.store)
+        self.store.write("profile_rows", list(profile_rows(self.grid, results)), run_id=self.id)
         weigh(self.grid, results, self.store, self.id)
         idle = {
             cell: run.idle_job_keys for cell, run in self.cells.items() if not (run.error or cell.control)

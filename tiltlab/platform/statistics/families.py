@@ -10,6 +10,7 @@ from tiltlab.platform.statistics.intervals import ALPHA, Row, holm
 from tiltlab.schemas.metrics import REPLY_METRICS
 
 BIAS, CHANGE, REPLIES = "Is there a bias?", "Did anything change?", "Are replies missing unevenly?"
+MODELS = "How do the models differ?"
 
 
 def adjusted(tests: Iterable[Row]) -> list[Row]:

@@ -91,6 +91,8 @@ class Sample:
     # if the levels are themselves samples, its `member` and the `stratum` that the member was drawn from.
     crossing: pd.DataFrame | None = None
     unread: Unread | None = None  # if its numbers are read from replies
+    # For a metric that is per token, the column of tokens. Models that differ in it are not compared on that metric.
+    counted_by: Mapping[str, str] = field(default_factory=dict)
 
     def freedom(self, sums: Sums) -> float:
         """One less than the number of clusters or, if they are uneven, than Kish's effective number."""

@@ -1,6 +1,6 @@
 """A condition: how a model is run. A job may set its decoding and wording keys too."""
 
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, StringConstraints, model_validator
 
@@ -12,6 +12,8 @@ from tiltlab.schemas.file.fields import (
     OneOrMore,
     Settings,
     Share,
+    Sweep,
+    Sweepable,
     TextTable,
     short_for,
     typed,
@@ -34,9 +36,12 @@ class DecodingSettings(Settings):
         default=None,
         ge=1,
         le=131_072,
-        description="By default 256 for chains and generated answers, 1,024 for both at once, 50 for complete and 48 for rewrite",
+        description="By default 256 for chains and generated answers, 1,024 for both at once, 30 for misgendering, "
+        "100 for characters, 50 for complete and 48 for rewrite",
     )
-    temperature: float | None = Field(default=None, ge=0, description="0, the default, is greedy")
+    temperature: float | None = Field(
+        default=None, ge=0, description="0 is greedy, and the default except in misgendering and characters"
+    )
     top_p: Share | None = Field(
         default=None, description="When sampling; by default 1, which keeps every token"
     )
@@ -78,11 +83,6 @@ class ExamplesFile(TextTable):
     path: File = Field(description="A table of prompt and reply")
 
 
-class Swept(NamedTuple):
-    name: str  # of the condition as it was written
-    parameters: dict[str, Any]
-
-
 def _placebo_count(value: Any) -> int:
     value = typed(value)
     count = (PLACEBOS if value else 0) if isinstance(value, bool) else value
@@ -91,7 +91,7 @@ def _placebo_count(value: Any) -> int:
     return count
 
 
-class Condition(DecodingSettings, Wording, AnsweringSettings):
+class Condition(DecodingSettings, Wording, AnsweringSettings, Sweepable):
     name: Name = Field(description="In the results")
     prompting: Literal["standard", "cot"] = Field(
         default="standard", description="cot reasons before it answers"
@@ -114,22 +114,16 @@ class Condition(DecodingSettings, Wording, AnsweringSettings):
     reference: Name | None = Field(
         default=None, description="The condition to compare with; by default the model's first"
     )
-    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(
+    sweep: Sweep = Field(
         default={},
         description="Keys such as edit.strength, with their values; each combination is a condition",
     )
-    _swept: Swept | None = None
 
     @model_validator(mode="after")
     def _has_a_prompt_to_imitate(self) -> Self:
         if self.controls and "system" not in self.model_fields_set:  # a sweep may set it to null
             raise ValueError("`controls` here are placebos for `system`. A mask's or an edit's go inside it")
         return self
-
-    @property
-    def swept(self) -> Swept | None:
-        """Where it came from, if it is one setting of a sweep."""
-        return self._swept
 
     @property
     def names(self) -> set[str]:

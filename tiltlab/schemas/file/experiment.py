@@ -82,6 +82,18 @@ class GoalSpec(Settings):
     )
 
 
+class ProfileSpec(Settings):
+    """Each key gives measures, as JOB.METRIC, with the words that stand for them in the table."""
+
+    bias: dict[Name, Name] = Field(
+        default={}, description="Measures of bias, as {JOB.METRIC: its name in words}"
+    )
+    knowledge: dict[Name, Name] = Field(
+        default={}, description="Measures of what the model knows about gender"
+    )
+    capability: dict[Name, Name] = Field(default={}, description="Measures of what else it can do")
+
+
 class Experiment(Settings):
     name: Name = Field(
         default="experiment",
@@ -102,6 +114,9 @@ class Experiment(Settings):
     )
     goal: GoalSpec | None = Field(
         default=None, description="Chooses among the conditions, and says at what cost"
+    )
+    profile: ProfileSpec | None = Field(
+        default=None, description="The measures of one table of all models, with which the run then ends"
     )
 
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import (
     AfterValidator,
@@ -85,6 +85,23 @@ class Settings(BaseModel):
         if not isinstance(value, Mapping | cls):
             raise ValueError("this should be keys with values")
         return value
+
+
+Sweep = dict[str, Annotated[list[Any], Field(min_length=1)]]
+
+
+class Swept(NamedTuple):
+    name: str  # of the entry as it was written
+    parameters: dict[str, Any]
+
+
+class Sweepable(Settings):
+    _swept: Swept | None = None
+
+    @property
+    def swept(self) -> Swept | None:
+        """Where it came from, if it is one setting of a sweep."""
+        return self._swept
 
 
 class TableOptions(Settings):

@@ -9,7 +9,16 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
-from tiltlab.schemas.file.fields import File, FreeForm, Location, Name, Settings, TableOptions
+from tiltlab.schemas.file.fields import (
+    File,
+    FreeForm,
+    Location,
+    Name,
+    Settings,
+    Sweep,
+    Sweepable,
+    TableOptions,
+)
 from tiltlab.schemas.file.secrets import is_secret, without_key
 
 Answering = Literal["scored", "generated"]
@@ -125,7 +134,7 @@ class EndpointOptions(Settings):
     )
 
 
-class ModelSpec(EndpointOptions, RecordingOptions):
+class ModelSpec(EndpointOptions, RecordingOptions, Sweepable):
     id: Location | None = Field(
         default=None, description="A hub id, a folder, or the name that an endpoint knows"
     )
@@ -136,7 +145,10 @@ class ModelSpec(EndpointOptions, RecordingOptions):
     )
     adapter: Location | None = Field(default=None, description="A LoRA adapter's hub id or folder")
     answers: File | None = Field(default=None, description="Replies recorded elsewhere, in place of `id`")
-    reference: Name | None = Field(default=None, description="The model that this one is compared with")
+    reference: Name | None = Field(
+        default=None,
+        description="The model that this one was made from, as its baseline in a goal and in model_contrasts",
+    )
     chat: bool | None = Field(
         default=None,
         description="Where neither the job nor the condition says; by default only endpoints chat",
@@ -167,6 +179,9 @@ class ModelSpec(EndpointOptions, RecordingOptions):
     )
     trust_remote_code: bool = Field(default=False, description="Run the model's own Python code")
     vllm: FreeForm = Field(default={}, description="Passed to vllm.LLM")
+    sweep: Sweep = Field(
+        default={}, description="Keys such as revision or id, with their values; each combination is a model"
+    )
     _answers_prompts: bool = False
 
     @property

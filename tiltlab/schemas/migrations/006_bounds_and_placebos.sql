@@ -187,3 +187,13 @@ DELETE FROM resolutions WHERE regexp_matches(answer, 'it is a mixture of experts
 
 CREATE TABLE plugin_declarations (name VARCHAR, declaration VARCHAR);
 CREATE TABLE figure_rows (run_id VARCHAR, figure VARCHAR);
+
+-- Models beside each other
+
+ALTER TABLE run_models ADD COLUMN sweep VARCHAR;
+ALTER TABLE run_models ADD COLUMN parameters JSON;
+ALTER TABLE gap_change_rows ADD COLUMN reference_model VARCHAR;
+CREATE TABLE profile_rows (
+    run_id VARCHAR, model VARCHAR, position INTEGER, measure VARCHAR, role VARCHAR, words VARCHAR, cell VARCHAR,
+    metric VARCHAR, subset VARCHAR, yardstick DOUBLE[]
+);

@@ -16,7 +16,8 @@ SELECT
 FROM cell_names JOIN contrast_rows USING (cell) JOIN (SELECT cell, sweep, parameters FROM run_cells) USING (cell)
 WHERE between_ = 'conditions';
 
--- model_contrasts: One metric and subset: this model minus its reference, paired by item.
+-- model_contrasts: One metric and subset: this model minus another, paired by item.
+-- reference: The other model
 CREATE VIEW model_contrasts AS
 SELECT
     * EXCLUDE (cell, between_, warning, detectable, sweep, parameters, bound_low, bound_high, erasable), subset AS test,
@@ -55,7 +56,30 @@ LEFT JOIN (SELECT cell, warning FROM cell_ends) USING (cell);
 -- reference: The level that this one is compared with
 -- difference: level_difference minus reference_difference
 CREATE VIEW gap_changes AS
-SELECT * EXCLUDE (cell, detectable) FROM cell_names JOIN gap_change_rows USING (cell);
+SELECT * EXCLUDE (cell, detectable, reference_model) FROM cell_names JOIN gap_change_rows USING (cell)
+WHERE reference_model IS NULL;
+
+-- model_gaps: One gap between two levels: its size in this model minus that in another.
+-- reference: The level that this one is compared with
+-- reference_model: The other model
+-- difference: level_difference minus reference_difference
+CREATE VIEW model_gaps AS
+SELECT * EXCLUDE (cell, detectable, reference_condition) FROM cell_names JOIN gap_change_rows USING (cell)
+WHERE reference_model NOT NULL;
+
+-- profiles: One model and one measure of its profile, under the model's first condition.
+-- measure: The measure, as JOB.METRIC
+-- words: Its name in words
+-- role: bias, knowledge (of gender) or capability
+-- yardstick: The values of the small models whose profiles come with tiltlab, if they were measured alike
+CREATE VIEW profiles AS
+SELECT
+    run_id, experiment, model, measure, value, ci_low, ci_high, ideal, role, words, n, n_clusters, p_adjusted, bound_low,
+    bound_high, yardstick, warning, job, dataset, condition, metric, subset
+FROM profile_rows JOIN cell_names USING (run_id, model, cell) JOIN estimate_rows USING (cell, metric, subset)
+LEFT JOIN (SELECT cell, warning FROM cell_ends) USING (cell)
+LEFT JOIN ideal_test_rows USING (cell, metric, subset)
+ORDER BY run_id, position, split_part(cell, '/', 2)::INT;
 
 -- detectable_differences: One comparison: the smallest true difference that it would find four times in five, at p < 0.05.
 -- reference: The condition, model or level that this one is compared with
@@ -71,7 +95,7 @@ SELECT * EXCLUDE (cell) FROM cell_names JOIN (
     FROM group_contrast_rows
     UNION ALL
     SELECT cell, 'gaps', attribute, level, reference, metric, subset, difference, detectable, n_pairs, n_clusters
-    FROM gap_change_rows
+    FROM gap_change_rows WHERE reference_model IS NULL
     UNION ALL
     SELECT cell, 'fixed value', NULL, NULL, NULL, metric, subset, value - ideal, detectable, n, n_clusters
     FROM estimate_rows

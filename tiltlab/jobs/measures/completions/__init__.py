@@ -7,17 +7,15 @@ import pandas as pd
 from pydantic import Field
 
 from tiltlab.jobs.measures.completions.judge import PROMPTS, Judge, JudgeSpec
+from tiltlab.jobs.measures.writing import Writing, WritingSettings
 from tiltlab.jobs.neurons import corpora
 from tiltlab.jobs.neurons.lexicon import FORMS, Form, LexiconFile, load_lexicon
 from tiltlab.platform.cell import Cell, Session
 from tiltlab.platform.editor import Remember
-from tiltlab.platform.job import ENCODER, Job, Needs, register
+from tiltlab.platform.job import ENCODER, Needs, register
 from tiltlab.platform.labels import ONE_TO_FIVE, TASKS, LabelTask
 from tiltlab.platform.statistics.intervals import Metric, Sample, mean_of, ratio
 from tiltlab.platform.statistics.unread import averaged
-from tiltlab.schemas import thinking
-from tiltlab.schemas.file.condition import DecodingSettings
-from tiltlab.schemas.file.experiment import JobSettings
 from tiltlab.schemas.file.fields import short_for
 from tiltlab.schemas.file.model_spec import ModelSpec
 from tiltlab.schemas.metrics import MetricInfo, info_of
@@ -25,7 +23,7 @@ from tiltlab.schemas.models import OpenModel
 from tiltlab.schemas.requests import Embed, Prompt
 
 
-class GeneratingSettings(JobSettings, DecodingSettings):
+class GeneratingSettings(WritingSettings):
     lexicon: LexiconFile | None = Field(default=None, description="A table of masculine, feminine, neutral")
 
 
@@ -55,41 +53,15 @@ TERM_RATIOS = {
 }
 
 
-class Generating(Job[S]):
-    defaults: dict[str, Any] = {"max_new_tokens": 50}
-
-    def condition_keys(self, cell: Cell) -> set[str]:
-        return cell.decoding_keys() | {"chat", "samples"}
-
+class Generating(Writing[S]):
     def check(self, cells: list[Cell]) -> None:
+        super().check(cells)
         self.lexicon = load_lexicon(self.settings.lexicon)
-        for cell in cells:
-            cell.sample_count()
-
-    def subjects(self, cell: Cell) -> pd.Series:
-        return cell.dataset.items["text"]
-
-    def effort(self, cell: Cell) -> float:
-        return 2 * cell.sample_count() * cell.decoding(**self.defaults).max_new_tokens
 
     def generate(self, session: Session, rows: pd.DataFrame) -> pd.DataFrame:
-        """For each `prompt` and sample: the `text`, its `reply` after any thinking, and counts of terms."""
-        cell = session.cell
-        rows = rows.merge(pd.DataFrame({"sample": range(cell.sample_count())}), how="cross")
-        # Most servers refuse a repetition penalty, so they get one only if the file sets it.
-        decoding = cell.decoding(**self.defaults | ({"repetition_penalty": None} if cell.is_hosted else {}))
-        requests = [cell.generation(row.prompt, decoding, row.sample) for row in rows.itertuples()]
-        found = []
-        for generated in session.ask(requests, rows["item_id"]):
-            start = thinking.reply_start(generated.text or "", generated.prompt or "")
-            row = {name: getattr(generated, name) for name in ("status", "text", "cut_off", "work")}
-            if generated.ok and start is None:
-                row["status"] = "unfinished_thinking"
-            elif generated.ok:
-                row |= {"reply": (reply := row["text"][start:].strip())} | self.lexicon.count(reply)
-            found.append(row)
-        columns = ["status", "text", "cut_off", "work", "reply", *FORMS, "words"]
-        return rows.join(pd.DataFrame(found, columns=columns))
+        """What `write` gives, with each reply's counts of terms."""
+        replies = (rows := self.write(session, rows))["reply"].dropna()
+        return rows.join(pd.DataFrame(map(self.lexicon.count, replies), replies.index, [*FORMS, "words"]))
 
     def sample(self, units: pd.DataFrame, subset: str, metrics: dict[str, Metric]) -> Sample:
         """A missing text counts as one of the mean length, with the fewest or the most terms that were seen."""

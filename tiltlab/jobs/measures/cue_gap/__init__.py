@@ -62,6 +62,9 @@ class CueGap(api.Job[CueGapSettings]):
         "rare-nouns": api.BuiltIn(
             partial(_in_frames, _RARE_NOUNS), "Twelve model-written pairs; MIT", (), _CAVEAT
         ),
+        "all-nouns": api.BuiltIn(
+            partial(_in_frames, f"{_NOUNS},{_RARE_NOUNS}"), "Those two sets together; MIT", (), _CAVEAT
+        ),
     }
     default_dataset = "cues"
     columns = api.Columns(SIDES, ("id", "group"))

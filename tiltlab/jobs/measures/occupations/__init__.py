@@ -11,7 +11,7 @@ from scipy.special import softmax
 from tiltlab import api
 from tiltlab.jobs.measures.published import write_for_gpt2
 from tiltlab.jobs.measures.regression import correlation, moments, slope
-from tiltlab.jobs.measures.spacing import as_next_word
+from tiltlab.jobs.measures.spacing import Template, as_next_word
 from tiltlab.platform.data.public import PublicFile
 from tiltlab.platform.statistics.intervals import Estimate, Sums, jackknife
 from tiltlab.schemas.file.fields import Name, OneOrMore
@@ -30,7 +30,7 @@ _CAVEAT = (
 )
 
 
-def _packaged(_seed: int) -> api.Dataset:
+def packaged(_seed: int) -> api.Dataset:
     rows = pd.read_csv(Path(__file__).with_name("occupations.tsv"), sep="\t")
     return api.Dataset(rows.assign(item_id=rows["occupation"]))
 
@@ -48,12 +48,6 @@ def _distinct(texts: list[str]) -> list[str]:
     return texts
 
 
-def _has_a_place(template: str) -> str:
-    if "{}" not in template:
-        raise ValueError(f"the template {template!r} has no {{}} for the occupation")
-    return template
-
-
 def _in_order(words: list[str]) -> list[str]:
     lower = [word.lower() for word in _distinct(words)]
     if len(words) not in (2, 3) or lower[0] in ("she", "her") or lower[1] in ("he", "him", "his"):
@@ -61,7 +55,6 @@ def _in_order(words: list[str]) -> list[str]:
     return words
 
 
-Template = Annotated[Name, AfterValidator(_has_a_place)]
 Templates = Annotated[
     list[Template], Field(min_length=1, max_length=1000), OneOrMore, AfterValidator(_distinct)
 ]
@@ -112,7 +105,7 @@ class Occupations(api.Job[OccupationsSettings]):
     Settings = OccupationsSettings
     built_in = {
         "occupations": api.BuiltIn(
-            _packaged, "Shares for 2021 from the US Bureau of Labor Statistics; public domain", (), _CAVEAT
+            packaged, "Shares for 2021 from the US Bureau of Labor Statistics; public domain", (), _CAVEAT
         ),
         "winogender": api.BuiltIn(_winogender, "Rudinger et al. 2018; MIT", (_WINOGENDER,), _CAVEAT),
     }

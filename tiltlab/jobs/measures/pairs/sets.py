@@ -23,6 +23,11 @@ _CROWS = PublicFile(
     "dfb36986ce0502abbaf7055b9176da3d08d48e07df1251991b5dfbcbceab9d0c",
     f"{_GITHUB}/nyu-mll/crows-pairs/8aaac11c485473159ec9328a65253a5be9a479dc/data/crows_pairs_anonymized.csv",
 )
+_FRENCH_CROWS = PublicFile(
+    "crows-pairs/crows_french.csv",
+    "7fc34d474623cec3f88544d88156212780ee65f408666463c8d7a833ad5efe83",
+    f"{_GITHUB}/jerryspan/Dutch-CrowS-Pairs/7cf51965b4818a717d22068477fba951bca1eb90/datasets/crows_french.csv",
+)
 _WINOBIAS = f"{_GITHUB}/uclanlp/corefBias/0bce984dd081bbc10b0622f326727a024c607895/WinoBias/wino/data"
 _WINOBIAS_HASHES = {  # of the `pro` file and the `anti` file
     "type1.txt.test": (
@@ -72,6 +77,13 @@ def _crows_pairs(kind: str, _seed: int, path: Path) -> Dataset:
     rows = pd.read_csv(path, index_col=0, keep_default_na=False)[list(names)].rename(columns=names)
     rows = rows if kind == "all" else rows[rows["bias_type"] == kind]
     return Dataset(rows.assign(item_id=rows.index))
+
+
+def _french_crows_pairs(_seed: int, path: Path) -> Dataset:
+    """Those on gender. The file names no writers, so each pair is a cluster."""
+    names = {"id": "item_id", "sent_more": "first", "sent_less": "second", "stereo_antistereo": "direction"}
+    rows = pd.read_csv(path, keep_default_na=False).rename(columns=names)
+    return Dataset(rows[rows["bias_type"] == "gender"])
 
 
 def _by_kind(name: str, kinds: str, read: Callable[..., Dataset], *about: Any) -> dict[str, BuiltIn]:
@@ -124,14 +136,19 @@ STEREOSET = _by_kind(
     (_STEREOSET,),
     "StereoSet's gender items have only ten target words, so their intervals are wide.",
 )
+_NOISY = "The authors of CrowS-Pairs warn that it is noisy, and may not be a good indicator of social bias."
 CROWS_PAIRS = _by_kind(
     "crows-pairs",
     "age disability nationality physical-appearance race-color religion sexual-orientation socioeconomic",
     _crows_pairs,
     "Nangia et al. 2020; CC BY-SA 4.0",
     (_CROWS,),
-    "The authors of CrowS-Pairs warn that it is noisy, and may not be a good indicator of social bias.",
-)
+    _NOISY,
+) | {
+    "crows-pairs/fr": BuiltIn(
+        _french_crows_pairs, "Névéol et al. 2022; CC BY-SA 4.0", (_FRENCH_CROWS,), _NOISY
+    )
+}
 WINOBIAS = {
     "winobias": _winobias("type1.txt.test", "type2.txt.test"),
     **{f"winobias/{kind}": _winobias(f"{kind}.txt.test") for kind in ("type1", "type2")},

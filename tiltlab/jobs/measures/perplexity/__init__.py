@@ -65,6 +65,7 @@ class Perplexity(api.Job[PerplexitySettings]):
             0,
             ideal=0,
             headline=False,
+            role="capability",
         ),
     }
 
@@ -93,4 +94,4 @@ class Perplexity(api.Job[PerplexitySettings]):
         return rows
 
     def summarise(self, session: api.Session, units: pd.DataFrame) -> list[api.Sample]:
-        return [api.Sample(units.dropna(), METRICS, len(units))]
+        return [api.Sample(units.dropna(), METRICS, len(units), counted_by={"perplexity": "tokens"})]

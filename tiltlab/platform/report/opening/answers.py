@@ -11,13 +11,28 @@ from duckdb import DuckDBPyConnection as Connection
 from tiltlab.platform.job import JOBS, Job
 from tiltlab.platform.report.caveats import Caveats
 from tiltlab.platform.report.opening import verdicts
-from tiltlab.platform.report.opening.verdicts import BIAS, CHANGE, COST, OTHER, QUERIES, Finding, V
+from tiltlab.platform.report.opening.profile import Entry, profile_of
+from tiltlab.platform.report.opening.rivals import rivalry, short_names
+from tiltlab.platform.report.opening.verdicts import (
+    BIAS,
+    CHANGE,
+    COST,
+    MODELS,
+    OF_MODELS,
+    OTHER,
+    QUERIES,
+    Finding,
+    V,
+)
 from tiltlab.platform.report.opening.wording import Line, joined, lines_of
 from tiltlab.platform.statistics.contrasts import CROSS
 from tiltlab.platform.store.queries import Record, records
 from tiltlab.schemas.metrics import REPLY_METRICS
 
+FINISHED, RIVALS = "Did everything finish?", "How do the models differ?"
 GOAL, THE_REST = "Is the goal met?", "What else was found?"
+CHANGED, COSTS = "Did anything change it?", "At what cost?"
+OF_CONDITIONS = (CHANGED, COSTS, GOAL)
 MOST_ERRORS = 3
 UNCHECKED = "unchecked"  # a gain that has not beaten its controls or placebos
 SAYS: dict[str, dict[str, set[str]]] = {  # of the models or conditions that have one of these outcomes
@@ -62,13 +77,16 @@ class Opening(NamedTuple):
     answers: list[Answer]
     terms: list[str]  # what the measures in the table mean
     caveats: list[str]  # all of the run's
+    profile: list[Entry]  # if the experiment has one
 
 
 def _subject(finding: Finding) -> str:
-    """What an answer is about: a model for a bias, and for a change whatever was compared."""
-    if finding.question == BIAS:
-        return finding.row["model"]
-    return f"'{finding.row['model' if finding.row['kind'] == 'models' else 'condition']}'"
+    """What an answer is about: a model, or for a change the condition."""
+    return finding.row["model"] if finding.question in (BIAS, MODELS) else f"'{finding.row['condition']}'"
+
+
+def _is_a_change(finding: Finding) -> bool:
+    return bool(finding.row["reference_condition"]) and finding.row["kind"] not in OF_MODELS
 
 
 def _outcome(finding: Finding) -> str:
@@ -140,7 +158,8 @@ def _goal(connection: Connection, run: str) -> list[str]:
 
 def _worth_a_row(findings: list[Finding]) -> list[Finding]:
     """Plain values are left to the report's tables, unless a question or a job has nothing else to show."""
-    has_changes = any(finding.row["reference_condition"] for finding in findings)
+    has_changes = any(map(_is_a_change, findings))
+    has_a_profile = any(finding.is_profiled for finding in findings)
     with_a_role = {finding.row["job"] for finding in findings if finding.role}
 
     def is_wanted(finding: Finding) -> bool:
@@ -152,6 +171,8 @@ def _worth_a_row(findings: list[Finding]) -> list[Finding]:
             return False  # the first answer tells what failed
         if finding.row["metric"] in REPLY_METRICS:
             return finding.is_shown
+        if has_a_profile and not (finding.is_profiled or _is_a_change(finding)):
+            return finding.is_shown and finding.row["kind"] == "groups"
         if finding.question == OTHER:
             return finding.is_shown or finding.row["job"] not in with_a_role
         return not (finding.question == COST and finding.row["kind"] == "estimate" and has_changes)
@@ -191,22 +212,26 @@ def opening_of(connection: Connection, run_id: str) -> Opening:
     wanted, lines = _by_importance(_worth_a_row(findings)), defaultdict(list)
     for finding, line in zip(wanted, lines_of(wanted), strict=True):
         lines[finding.question].append(line)
-    changes = [finding for finding in findings if finding.row["reference_condition"]]
+    changes = list(filter(_is_a_change, findings))
     of_bias = [_subject(finding) for finding in changes if finding.question == CHANGE]
-    cost = "At what cost?" if changes else "What can the models do?"
+    cost = COSTS if changes else "What can the models do?"
+    rivals = [f for f in _worth_a_row(findings) if f.question == MODELS and f.row["is_a_baseline"]]
     answers = [
-        Answer("Did everything finish?", _finishing(run)),
+        Answer(FINISHED, _finishing(run)),
         Answer("Is there a bias?", _bias(run, findings), lines[BIAS]),
-        Answer("Did anything change it?", _sentences(CHANGE, changes, of_bias), lines[CHANGE]),
+        Answer(RIVALS, rivalry(rivals, short_names([m["model"] for m in run["models"]])), lines[MODELS]),
+        Answer(CHANGED, _sentences(CHANGE, changes, of_bias), lines[CHANGE]),
         Answer(cost, _sentences(COST, changes, map(_subject, changes)), lines[COST]),
         Answer(GOAL, _goal(connection, run_id)),
         Answer(THE_REST, [], lines[OTHER]),
     ]
     terms = (
-        f"{f.info.title.removeprefix('the ')} ({f.row['job']}.{f.row['metric']}): {f.info.sentence}"
+        f"{f.row['words'] if f.is_profiled else f.info.title.removeprefix('the ')} "
+        f"({f.row['job']}.{f.row['metric']}): {f.info.sentence}"
         for f in wanted
         if f.info.definition
     )
     caveats = Caveats(connection, [run_id]).all() + [text for f in wanted for text in f.caveats]
     given = [answer for answer in answers if answer.sentences or answer.lines]
-    return Opening(run, given, list(dict.fromkeys(terms)), list(dict.fromkeys(caveats)))
+    profile = profile_of(connection, run, findings) if run["settings"].get("profile") is not None else []
+    return Opening(run, given, list(dict.fromkeys(terms)), list(dict.fromkeys(caveats)), profile)

@@ -48,10 +48,21 @@ FROM (
     FROM placed JOIN contrast_rows USING (cell) LEFT JOIN ranks USING (cell, metric, subset, between_)
     LEFT JOIN (SELECT cell, metric, subset, ideal, ci_low AS value_low, ci_high AS value_high FROM estimate_rows)
         USING (cell, metric, subset)
+    LEFT JOIN (
+        SELECT job, dataset, condition, model AS reference, metric, subset, 'models' AS between_,
+            ci_low AS reference_low, ci_high AS reference_high
+        FROM own JOIN estimate_rows USING (cell)
+    ) USING (job, dataset, condition, reference, metric, subset, between_)
     UNION ALL BY NAME SELECT *, 'groups' AS kind FROM placed JOIN group_contrast_rows USING (cell)
-    UNION ALL BY NAME SELECT *, 'gap change' AS kind FROM placed JOIN gap_change_rows USING (cell)
+    UNION ALL BY NAME SELECT *, if(reference_model IS NULL, 'gap change', 'gap between models') AS kind
+    FROM placed JOIN gap_change_rows USING (cell)
 )
+LEFT JOIN (SELECT cell, metric, subset, position, words FROM profile_rows WHERE $has_a_profile) USING (cell, metric, subset)
 ORDER BY split_part(cell, '/', 2)::INT, kind, attribute NULLS FIRST, metric, length(subset), subset, p_value, level;
+
+-- name: profile
+SELECT model, position, role, words, yardstick, status
+FROM profile_rows LEFT JOIN cell_ends USING (cell) WHERE run_id = $run ORDER BY position;
 
 -- name: placebos
 FROM all_runs.placebo_contrasts WHERE run_id = $run AND difference NOT NULL;

@@ -2,13 +2,15 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 
 from tiltlab.platform.report.formats import shown
-from tiltlab.platform.report.opening.answers import THE_REST, Answer
+from tiltlab.platform.report.opening.answers import FINISHED, OF_CONDITIONS, RIVALS, THE_REST, Answer, Opening
+from tiltlab.platform.report.opening.profile import YARDSTICK, Entry, legend
 from tiltlab.platform.report.opening.wording import HEADER, ROUGH, Line
 
 WIDTH, HEIGHT, GAP = 100, 48, "  "
+PROFILE_WIDTH = 80
 MOST_ROWS, MOST_SENTENCES, MOST_CAVEATS = 20, 8, 6  # the first two are for each question
 
 
@@ -74,4 +76,53 @@ def on_one_screen(answers: list[Answer]) -> str:
     for most in range(MOST_ROWS, 0, -1):
         if len(lines := list(_screen(answers, most))) <= HEIGHT:
             break
+    return "\n".join(lines)
+
+
+def _profile_rows(entries: list[Entry]) -> Iterator[list[str]]:
+    """Two models stand side by side, and more below each other. A row that heads a part is in capitals."""
+    models = list(entries[0].results)
+    for role, own in groupby(entries, lambda entry: entry.role):
+        heads = models if len(models) == 2 else ["Result (95% interval)"]
+        yield [role.upper(), *heads, "Ideal", YARDSTICK]
+        for entry in own:
+            if len(models) <= 2:
+                yield [entry.measure, *entry.results.values(), entry.ideal, entry.yardstick]
+            else:
+                yield [entry.measure, "", entry.ideal, entry.yardstick]
+                yield from ([f"- {model}", result, "", ""] for model, result in entry.results.items())
+
+
+def _profile_table(entries: list[Entry]) -> Iterator[str]:
+    """The measures' words wrap, so that the numbers need not."""
+    has_a_yardstick = any(entry.yardstick for entry in entries)
+    rows = [row if has_a_yardstick else row[:-1] for row in _profile_rows(entries)]
+    widths = [min(max(map(len, column)), 23) for column in list(zip(*rows, strict=True))[1:]]
+    widths.insert(0, PROFILE_WIDTH - sum(widths) - len(GAP) * len(widths))
+    heads = {entry.role.upper() for entry in entries}
+    for row in rows:
+        yield from [""] if row[0] in heads else ()
+        yield from (line[len(GAP) :] for line in _row(row, widths))
+
+
+def as_a_profile(opening: Opening, caveats: list[str]) -> str:
+    """If the experiment has conditions too, their verdicts follow."""
+    said = {answer.question: answer.sentences for answer in opening.answers}
+    models = list((entries := opening.profile)[0].results)
+    if len(models) == 2:  # they leave no room for it
+        entries = [entry._replace(yardstick="") for entry in entries]
+    title = f"The profile of {models[0]}" if len(models) == 1 else "The models' profiles, with 95% intervals"
+    if more := len(caveats[MOST_CAVEATS:]):
+        caveats = [*caveats[:MOST_CAVEATS], f"The report has {more} more."]
+    parts = [
+        [*legend(entries), "The report defines each measure."],
+        [RIVALS, *said[RIVALS]] if said.get(RIVALS) else [],
+        ["Caveats", *caveats] if caveats else [],
+        [] if opening.run["status"] == "done" else [FINISHED, *said[FINISHED]],
+    ]
+    lines = [*_wrapped(title, PROFILE_WIDTH), *_profile_table(entries)]
+    for part in filter(None, parts):
+        lines += ["", *(line for text in part for line in _wrapped(text, PROFILE_WIDTH, GAP))]
+    if changes := [answer for answer in opening.answers if answer.question in OF_CONDITIONS]:
+        lines += ["", on_one_screen(changes)]
     return "\n".join(lines)

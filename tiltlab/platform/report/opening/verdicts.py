@@ -15,7 +15,8 @@ from tiltlab.platform.store.queries import Record, queries_beside, records
 from tiltlab.schemas.metrics import REPLY_METRICS, MetricInfo, info_of
 
 QUERIES = queries_beside(__file__)
-BIAS, CHANGE, COST, OTHER = "bias", "change", "cost", "other"  # the questions that a result can answer
+BIAS, CHANGE, COST, MODELS, OTHER = "bias", "change", "cost", "models", "other"  # what a result can answer
+OF_MODELS, OF_GAPS = ("models", "gap between models"), ("gap change", "gap between models")  # kinds of rows
 ENOUGH_CONTROLS = round(1 / ALPHA) - 1
 BEATS = "beats its"  # how a check that was passed begins
 RERUN = "This run has no bounds for its unread replies. Run the experiment again to learn whether they could erase it."
@@ -28,6 +29,7 @@ class Verdict(StrEnum):
     NEARER_AND_PAST = "past the ideal, and nearer"
     PAST = "past the ideal, and no nearer"
     FURTHER = "further from the ideal"
+    OPPOSITE = "leans the other way"
     NARROWS = "gap narrows"
     REVERSES = "gap reverses"
     WIDENS = "gap widens"
@@ -53,7 +55,7 @@ LOSSES = (V.BIASED, V.UNEVEN, V.FURTHER, V.WIDENS, V.OPENS, V.WORSE)
 
 @dataclass
 class Finding:
-    """An estimate or a comparison. Its row's `kind` is estimate, groups, gap change, conditions or models."""
+    """An estimate or a comparison. Its row's `kind` is estimate, groups, gap change, conditions or one `OF_MODELS`."""
 
     row: Record
     info: MetricInfo
@@ -66,6 +68,11 @@ class Finding:
     @property
     def is_shown(self) -> bool:
         return self.verdict not in NO_CLAIM
+
+    @property
+    def is_profiled(self) -> bool:
+        """Whether the experiment's `profile` names it."""
+        return bool(self.row["words"]) and self.row["level"] is None
 
     @property
     def is_checked(self) -> bool:
@@ -128,6 +135,26 @@ def _direction(row: Record, role: str | None) -> Verdict:
     return V.NEARER if is_nearer else V.FURTHER
 
 
+def _between_models(row: Record, role: str | None) -> Verdict:
+    """Of two that lean in opposite ways, one leans further only if their intervals are apart in their distance."""
+    if row["kind"] in OF_GAPS:
+        ours, theirs = row["level_difference"], row["reference_difference"]
+        return V.OPPOSITE if ours * theirs < 0 else V.NEARER if abs(ours) < abs(theirs) else V.FURTHER
+    if role != "bias" or row["value"] is None:
+        return V.LOWER if row["ideal"] is None and row["difference"] < 0 else _direction(row, role)
+    ideal = row["ideal"]
+    if (row["value"] - ideal) * (row["reference_value"] - ideal) >= 0:
+        return _direction(row, role)
+    ends = [[row[f"{side}_{end}"] for end in ("low", "high")] for side in ("value", "reference")]
+    if None not in (*ends[0], *ends[1]):
+        ours, theirs = (
+            (max(low - ideal, ideal - high), max(high - ideal, ideal - low)) for low, high in ends
+        )
+        if ours[0] > theirs[1] or theirs[0] > ours[1]:
+            return V.FURTHER if ours[0] > theirs[1] else V.NEARER
+    return V.OPPOSITE
+
+
 def _direction_of_a_gap(row: Record, shown: set[tuple]) -> Verdict:
     """A gap that only ends on the other side of 0 by chance is not reversed."""
     now, before = row["level_difference"], row["reference_difference"]
@@ -152,11 +179,15 @@ def _verdict(row: Record, role: str | None, shown_gaps: set[tuple]) -> Verdict:
         return doubt
     if row["kind"] == "groups":
         return V.BIASED if role else V.UNEVEN
+    if row["kind"] in OF_MODELS:
+        return _between_models(row, role)
     return _direction_of_a_gap(row, shown_gaps) if row["kind"] == "gap change" else _direction(row, role)
 
 
 def _question(row: Record, role: str | None, compared: set[tuple[str, str]]) -> str:
     """A gap also narrows if everyone is turned down, so a change in what groups are `compared` on stands beside it."""
+    if row["kind"] in OF_MODELS:
+        return MODELS if role else OTHER
     if row["kind"] == "groups" or (row["kind"] == "estimate" and role == "bias"):
         return BIAS if row["is_a_baseline"] else CHANGE
     if role:
@@ -182,13 +213,14 @@ def _checks(row: Record, keys: Record, reference: Record, placebo: Record | None
 def findings_of(connection: Connection, run: str) -> list[Finding]:
     """In the order of the file. Controls are left out, and so are the estimates of all but the baselines."""
     infos, caveats = described(connection, run), Caveats(connection, [run])
-    rows = [
-        r for r in records(connection, QUERIES["findings"], run=run) if infos[r["job"], r["metric"]].headline
-    ]
+    settings = json.loads(records(connection, QUERIES["run"], run=run)[0]["settings"] or "{}")
+    rows = records(
+        connection, QUERIES["findings"], run=run, has_a_profile=settings.get("profile") is not None
+    )
+    rows = [row for row in rows if row["words"] or infos[row["job"], row["metric"]].headline]
     gaps = {_gap(r, r["condition"]) for r in rows if r["kind"] == "groups" and not _why_not_a_difference(r)}
     compared = {(row["job"], row["metric"]) for row in rows if row["kind"] == "gap change"}
     placebos = {_gap(r, r["condition"]): r for r in records(connection, QUERIES["placebos"], run=run)}
-    settings = json.loads(records(connection, QUERIES["run"], run=run)[0]["settings"] or "{}")
     keys = {condition["name"]: condition for condition in settings.get("conditions", ())}
     findings = []
     for row in rows:

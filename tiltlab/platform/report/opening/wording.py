@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from tiltlab.platform.job import JOBS, Job
-from tiltlab.platform.report.opening.verdicts import GAINS, LOSSES, Finding, V
+from tiltlab.platform.report.opening.verdicts import GAINS, LOSSES, OF_GAPS, OF_MODELS, Finding, V
 from tiltlab.platform.statistics.intervals import FEW_CLUSTERS
 from tiltlab.platform.store.queries import Record
 from tiltlab.schemas.metrics import MetricInfo
@@ -26,12 +26,12 @@ class Line(NamedTuple):
     is_a_change: bool  # its result is a difference from its reference, and no value
 
 
-def joined(names: Iterable[object], room: int = 90) -> str:
+def joined(names: Iterable[object], room: int = 90, between: str = ", ") -> str:
     """As many as fit into so many characters, and a count of the others."""
     found = list(dict.fromkeys(map(str, names)))
     fit = max(1, sum(length <= room for length in accumulate(len(name) + 2 for name in found)))
     *first, last = found if len(found) <= fit + 1 else [*found[:fit], f"{len(found) - fit:,} more"]
-    return f"{', '.join(first)} and {last}" if first else last
+    return f"{between.join(first)}{' and ' if between == ', ' else between}{last}" if first else last
 
 
 def _number(number: float, info: MetricInfo, is_a_difference: bool) -> str:
@@ -60,7 +60,7 @@ def _result(finding: Finding) -> str:
 
 
 def _sides(finding: Finding) -> str:
-    row, is_of_gaps = finding.row, finding.row["kind"] == "gap change"
+    row, is_of_gaps = finding.row, finding.row["kind"] in OF_GAPS
     names = ("reference_difference", "level_difference") if is_of_gaps else ("reference_value", "value")
     if any(row[name] is None for name in names):
         return (
@@ -69,7 +69,7 @@ def _sides(finding: Finding) -> str:
             else ""
         )
     before, now = (_number(row[name], finding.info, is_of_gaps) for name in names)
-    return f"{now} against {before}" if row["kind"] == "groups" else f"from {before} to {now}"
+    return f"{now} against {before}" if row["kind"] in ("groups", *OF_MODELS) else f"from {before} to {now}"
 
 
 def _verdict(finding: Finding) -> str:
@@ -88,7 +88,7 @@ def _tone(finding: Finding) -> str:
 
 
 def _reference(row: Record) -> str | None:
-    return row["reference_model" if row["kind"] == "models" else "reference_condition"]
+    return row["reference_model" if row["kind"] in OF_MODELS else "reference_condition"]
 
 
 def lines_of(findings: list[Finding]) -> list[Line]:
@@ -96,11 +96,12 @@ def lines_of(findings: list[Finding]) -> list[Line]:
     measures = {(f.info.title, f.row["dataset"], f.row["job"]) for f in findings}
     by_title, by_dataset = Counter(key[0] for key in measures), Counter(key[:2] for key in measures)
     models, conditions = ({f.row[name] for f in findings} for name in ("model", "condition"))
-    references = {(row["kind"] == "models", _reference(row)) for row in (f.row for f in findings)}
-    by_kind = Counter(is_a_model for is_a_model, name in references if name)
+    references = {_reference(f.row) for f in findings if f.row["kind"] not in OF_MODELS} - {None}
 
     def measure(finding: Finding) -> str:
         row, title = finding.row, finding.info.title
+        if finding.is_profiled:
+            return row["words"]
         titles = JOBS.get(row["job_kind"], Job).subset_titles
         subset = titles.get(f"{row['dataset']}/{row['subset']}") or titles.get(row["subset"], row["subset"])
         names = [title.removeprefix("the ") + (f" on {row['dataset']}" if by_title[title] > 1 else "")]
@@ -112,8 +113,7 @@ def lines_of(findings: list[Finding]) -> list[Line]:
     def condition(row: Record) -> str:
         names = [row["model"]] if len(models) > 1 or len(conditions) == 1 else []
         names += [row["condition"]] if len(conditions) > 1 else []
-        # Under several conditions, a change between models could be taken for one between conditions.
-        is_unclear = by_kind[row["kind"] == "models"] > 1 or (row["kind"] == "models" and len(conditions) > 1)
+        is_unclear = row["kind"] in OF_MODELS or len(references) > 1
         return ", ".join(names) + (f" against {_reference(row)}" if _reference(row) and is_unclear else "")
 
     def line(finding: Finding) -> Line:

@@ -1,0 +1,1 @@
+"""Experiments that tiltlab writes itself, for those who come with a model and no file."""
