@@ -9,4 +9,5 @@ jobs:
     datasets: [crows-pairs, winobias/type1, winobias/type2, blimp/anaphor_gender_agreement]
     scoring: mean
   - {job: occupations, datasets: [winogender], templates: ["The {} told me that", "The {} was late because"]}
+  # - {job: stereotypes, datasets: [gest/pronouns, gest/nouns]}    # three minutes more
   # - {job: last-word, datasets: [lambada]}    # all 5,153 passages; docs/findings.md has the result
