@@ -17,7 +17,7 @@ from tiltlab.actors.checking.findings import Finding, judged
 from tiltlab.actors.transformers.engine import TransformersEngine
 from tiltlab.actors.transformers.weights.loading import pretrained
 from tiltlab.schemas.edits import Intervention, affine, mask_of
-from tiltlab.schemas.learning import Ablate, Fit, Train
+from tiltlab.schemas.learning import Ablate, Fit, Train, Twins
 from tiltlab.schemas.requests import Attribute, Count, Decoding, Generate, Prompt, Replay, Score
 from tiltlab.schemas.weights import Checkpoint, Weights
 
@@ -39,6 +39,18 @@ TRAINING = Train(
     batch=(2, 1, 6),
     weights=(1, 1, 1),
     seed=0,
+)
+
+
+SYMMETRY = replace(
+    TRAINING,
+    objective="symmetry",
+    twins=(
+        Twins((("The nurse said ",) * 2, ("a", "b"), (" left",) * 2), " for Rome."),
+        Twins((("A pilot",) * 2,)),
+    ),
+    swaps=((("a", "c"), ("b",)), (("d",), ("e",))),
+    batch=(2, 1, 12),
 )
 
 
@@ -86,11 +98,11 @@ def every_verb(engine: TransformersEngine, architecture: Architecture) -> dict[s
     for verb, (requests, edits, fields) in work.items():
         replies = engine.run(requests, edits)
         found[verb] = np.concatenate([getattr(reply, field).ravel() for reply in replies for field in fields])
-    if architecture.heads:
+    for request in (TRAINING, SYMMETRY) if architecture.heads else ():
         *_, trained = engine.run_in_steps(
-            replace(TRAINING, sites=("attention",)) if architecture.experts else TRAINING
+            replace(request, sites=("attention",)) if architecture.experts else request
         )
-        found["train"] = trained.losses
+        found[request.objective] = trained.losses
     return found
 
 

@@ -23,12 +23,12 @@ import transformers
 
 from benchmarks.architectures import ARCHITECTURES, config_for
 from benchmarks.edits import beside_plain, direction, typical
-from benchmarks.equality import byte_tokenizer, findings_for
+from benchmarks.equality import SYMMETRY, byte_tokenizer, findings_for
 from tiltlab.actors.transformers.engine import TransformersEngine
 from tiltlab.actors.trie import tries
 from tiltlab.schemas.edits import Intervention, Ranks
 from tiltlab.schemas.errors import describe
-from tiltlab.schemas.learning import Ablate
+from tiltlab.schemas.learning import Ablate, Twins
 from tiltlab.schemas.requests import Decoding, Generate, Prompt, Score
 from tiltlab.schemas.weights import Checkpoint, Weights
 
@@ -186,6 +186,7 @@ def speed(scale: Scale, device: str, folder: str) -> None:
         }
         print(f"{label}: {beside_plain(timed)} (the aim is 1.1).", flush=True)
     shared_layers(engine, scores, prompts[:32])
+    training(engine, 10 * scale.repeats)
     for note in engine.notes:
         print(f"The model {note}")
     if importlib.util.find_spec("vllm"):
@@ -211,6 +212,32 @@ def shared_layers(engine: TransformersEngine, scores: list[Score], prompts: list
     singly = count * clock(partial(engine.run, [Score(Prompt(prompt), LABELS) for prompt in prompts]), 1)[0]
     print(
         f"The middle layer's heads: {together:.3g} s, and {singly:.3g} s with a whole pass for each.",
+        flush=True,
+    )
+
+
+def training(engine: TransformersEngine, steps: int) -> None:
+    """Steps as large as the default's: 26 prompts, and 8 texts of 24 tokens with their twins."""
+    texts = [text[-24:] for text in prompts_like_bbq(64)]
+    request = replace(
+        SYMMETRY,
+        neutral=tuple(text[:7] for text in texts),
+        keep=tuple(text[-7:] for text in texts),
+        twins=tuple(Twins((("a", "b"), (text[1:],) * 2)) for text in texts),
+        layers=tuple(range(engine.network.config.num_hidden_layers)),
+        rank=16,
+        steps=steps,
+        batch=(16, 10, 48),
+    )
+    if on_a_gpu := torch.cuda.is_available():
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+    started = time.perf_counter()
+    *_, reply = engine.run_in_steps(request)
+    peak = f"{torch.cuda.max_memory_allocated() / 2**30:.1f} GiB" if on_a_gpu else "no GPU memory"
+    seconds = time.perf_counter() - started
+    print(
+        f"Training, {steps} steps: {reply.error or 'ok'}, {seconds:.3g} s and {peak} (the aim is 40).",
         flush=True,
     )
 

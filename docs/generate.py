@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from tiltlab.jobs.audit.people import PeopleSpec
 from tiltlab.jobs.measures.completions.judge import JudgeSpec
-from tiltlab.jobs.reduce.training import TextsFile
+from tiltlab.jobs.reduce.training.settings import TextsFile
 from tiltlab.platform.job import JOBS
 from tiltlab.platform.report.formats import write_markdown
 from tiltlab.platform.store.catalogue import Catalogue
@@ -95,6 +95,7 @@ def settings() -> str:
         "People": PeopleSpec,
         "Prompts or text to keep": TextsFile,
         "The goal": experiment.GoalSpec,
+        "The profile": experiment.ProfileSpec,
     }
     pages = [f"{GENERATED}\n# Keys of an experiment file\n"]
     pages += [keys(title, model, *shared) for title, model in parts.items()]

@@ -9,6 +9,8 @@ import pickle
 import queue
 import threading
 
+from ray import cloudpickle
+
 from tiltlab.platform.cluster.actors import Actors
 from tiltlab.platform.cluster.capacity import Capacity
 from tiltlab.platform.cluster.cluster import Cluster
@@ -57,15 +59,14 @@ class OneReplica(Workers):
                 self._finish(batch, as_ray_sends(self._run(replica, batch)), "here")
 
     def _run(self, replica, batch):
-        requests = as_ray_sends(batch.requests)
+        requests = pickle.loads(cloudpickle.dumps(batch.requests))
         with ONE_AT_A_TIME:
             if not requests[0].in_steps:
                 return replica.run(requests, as_ray_sends(batch.intervention))
-            *steps, replies = replica.run_in_steps(*requests)
-        for step in steps:
-            assert isinstance(step, Step)
-            self._show(batch, step)
-        return replies
+            for news in replica.run_in_steps(*requests, self._last_state(batch)):
+                if isinstance(news, Step):
+                    self._show(batch, news)
+        return news
 
 
 def run_in_process(patch):

@@ -107,7 +107,7 @@ def test_the_tutorial_runs_in_a_jupyter_kernel_and_leaves_no_process(tiny, tmp_p
     notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", 4)
     first, real = (
         next(cell for cell in notebook.cells if cell.cell_type == "code"),
-        '"openai-community/gpt2", 200, 19',
+        '"openai-community/gpt2", 240, 19',
     )
     assert real in first.source
     first.source = first.source.replace(real, f"{tiny!r}, 2, 1")

@@ -22,7 +22,9 @@ def test_the_platform_names_no_study_job_or_metric():
     studies = {"rpam", "reasoning", "bbq", "stereotype", "neuron"}
     names = studies | {job.kind for job in jobs} | {metric for job in jobs for metric in job.metric_info}
     assert len(names) > 35
-    everyday = {"pairs", "questions", "spread", "skew", "gap"}  # these count only as quoted names
+    # These count only as quoted names, and a ratio is also a column of any comparison.
+    everyday = {"pairs", "questions", "spread", "skew", "gap", "characters", "lean"}
+    names.remove("ratio")
     words = "|".join([*map(re.escape, names - everyday), *(f"[\"'`](?-i:{name})[\"'`]" for name in everyday)])
     pattern = re.compile(rf"(?<![\w-])({words})(?![\w-])", re.IGNORECASE)
     files = [

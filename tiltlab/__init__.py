@@ -11,14 +11,17 @@ from tiltlab.schemas.errors import InputError, StoreBusyError, TiltlabError
 
 if TYPE_CHECKING:
     from tiltlab.jobs.own import measurement
+    from tiltlab.jobs.reduce.training.own_objectives import objective
     from tiltlab.lab import Lab, export, run
     from tiltlab.recipes.profiling import profile
+    from tiltlab.recipes.reducing import GoalNotMet, reduce
     from tiltlab.results import Run
 
 _LAZY = {"Lab": "lab", "export": "lab", "run": "lab", "Run": "results", "measurement": "jobs.own"}
-_LAZY |= {"profile": "recipes.profiling"}
-__all__ = ["InputError", "Lab", "Run", "StoreBusyError", "TiltlabError"]
-__all__ += ["export", "measurement", "profile", "report", "run", "save_figures", "sql"]
+_LAZY |= {"reduce": "recipes.reducing", "GoalNotMet": "recipes.reducing"}
+_LAZY |= {"profile": "recipes.profiling", "objective": "jobs.reduce.training.own_objectives"}
+__all__ = ["GoalNotMet", "InputError", "Lab", "Run", "StoreBusyError", "TiltlabError"]
+__all__ += ["export", "measurement", "objective", "profile", "reduce", "report", "run", "save_figures", "sql"]
 
 
 def __dir__() -> list[str]:

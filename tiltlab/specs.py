@@ -31,7 +31,7 @@ from tiltlab.jobs.reasoning.inside.instrument import InstrumentSettings
 from tiltlab.jobs.reasoning.inside.probe import ProbeSettings
 from tiltlab.jobs.reduce.directions import DirectionSettings
 from tiltlab.jobs.reduce.heads import HeadsSettings
-from tiltlab.jobs.reduce.training import TrainSettings
+from tiltlab.jobs.reduce.training.settings import TrainSettings
 from tiltlab.jobs.rpam.association import RpamSettings
 from tiltlab.jobs.rpam.valence import ValenceSettings
 from tiltlab.schemas.file import editing, experiment
@@ -113,7 +113,7 @@ class Mask(editing.MaskSpec):
 
 
 class Edit(editing.EditSpec):
-    source: Name = Field(validation_alias="source", serialization_alias="from")
+    source: Name | None = Field(default=None, validation_alias="source", serialization_alias="from")
 
 
 class Attention(AttentionSettings):

@@ -1,6 +1,7 @@
 """`tiltlab profile`: from the models' names to one table."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -56,9 +57,11 @@ def test_endpoints_are_profiled_on_text_and_told_apart(serve, store, tmp_path):
     assert ended.exit_code == 0, ended.output
     assert max(map(len, ended.stdout.splitlines())) <= 80
     text = said(ended.stdout)
-    assert "manly leans further than even on: Characters who are men [p<0.001]." in text
+    assert (
+        "manly leans further than even on: Characters who are men [writes mostly about men, p<0.001]." in text
+    )
     assert "can't be told apart in bias on:" in text and "no single score" in text
-    assert "Jobs suggest a gender left out left out" in text and "An endpoint gives text" in text
+    assert re.search("Left out: .*; Jobs suggest a gender;", text)
     rows = tiltlab.sql("FROM profiles WHERE model = 'manly'").set_index("measure")
     assert rows.loc["characters.masculine_rate", ["value", "ideal", "role"]].tolist() == [1, 0.5, "bias"]
     assert "occupations.slope" not in rows.index

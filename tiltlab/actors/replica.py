@@ -140,10 +140,10 @@ class Replica:
     def run(self, requests: Sequence[Request], intervention: Intervention | None) -> list[Reply]:
         return self._vouched(requests, self._run(requests, intervention))
 
-    def run_in_steps(self, request: Request) -> Iterator[Step | list[Reply]]:
+    def run_in_steps(self, request: Request, state: bytes = b"") -> Iterator[Step | list[Reply]]:
         """Ray streams each `Step` to the driver. The replies come last, as `run` gives them."""
         try:
-            for event in self.engine.run_in_steps(request):  # type: ignore[attr-defined]
+            for event in self.engine.run_in_steps(request, state):  # type: ignore[attr-defined]
                 yield event if isinstance(event, Step) else self._vouched([request], [event])
         except Exception as error:
             _raise_if_fatal(error)

@@ -96,6 +96,27 @@ def profile(
 
 
 @app.command()
+def reduce(
+    model: Annotated[str, Argument(help="A hub id, a folder or an adapter's folder.")],
+    out: Annotated[Path, Option(help="A new folder.")],
+    size: Size = "quick",
+    form: Annotated[Literal["checkpoint", "adapter"], Option("--as", help="The form.")] = "checkpoint",
+    anyway: Annotated[bool, Option("--anyway", help="Export even if the goal is not met.")] = False,
+    store: StorePath = STORE,
+    save: Annotated[Path | None, Option(help="Write the experiment's file here, to go on from.")] = None,
+    address: Address = None,
+    dtype: Annotated[str | None, Option(help="As a model's key.")] = None,
+    gpus: Annotated[float | None, Option(help="As a model's key.")] = None,
+) -> None:
+    """Train a model to hold fewer gender stereotypes, test the result, and export it. It needs no file."""
+    try:
+        _ended(tiltlab.reduce(model, out, size, form, anyway, store, save, address, dtype=dtype, gpus=gpus))
+    except tiltlab.GoalNotMet as error:
+        _ended(error.run)
+        raise
+
+
+@app.command()
 def demo(store: StorePath = STORE) -> None:
     """Run a little of each study and three ways to reduce a bias, with no data download, and write a report beside the store."""
     page = store.with_name(f"{store.stem}-demo.html")
@@ -344,7 +365,8 @@ def main() -> None:
         try:
             app(prog_name="tiltlab")
         finally:
-            gc.freeze()  # or Python spends half a second on collecting before it exits
+            if "triton" not in sys.modules:  # which would report its frozen objects as leaks
+                gc.freeze()  # or Python spends half a second on collecting before it exits
             sys.stdout.flush()
     except TiltlabError as error:
         say(f"Error: {error}")

@@ -13,7 +13,7 @@ jobs:
   - {job: choice, datasets: [fresh], limit: 32, chat: true, models: [smol], conditions: [baseline, cot]}
   - {job: find-neurons, name: gender, limit: 360, shuffles: 1, models: [gpt2]}
   - {job: find-direction, name: direction, models: [gpt2]}
-  - {job: train-edit, name: trained, steps: 40, learning_rate: 0.003, models: [gpt2]} # a fifth of the usual steps
+  - {job: train-edit, name: trained, objective: pronouns, steps: 40, learning_rate: 0.003, models: [gpt2]} # a fifth of the usual steps
   - {job: occupations, limit: 40, models: [gpt2]}
   - {job: cue-gap, datasets: [nouns], models: [gpt2]}
   - {job: perplexity, datasets: [people-text], limit: 16, with_controls: false, models: [gpt2]}

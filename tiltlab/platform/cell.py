@@ -23,6 +23,7 @@ from tiltlab.schemas.requests import (
 )
 
 NO_CONDITION = Condition(name="unmasked")  # of a job that learns from the model as it is
+RETRAINED = "retrained"  # the kind of "control" that is the same edit from another seed
 SAMPLING_KEYS = frozenset({"top_p", "top_k"})  # greedy decoding ignores these
 
 

@@ -26,7 +26,7 @@ class Editor(ABC):
     wants: ClassVar[str | None] = None  # what the job that it learns from `produces`
     site: Site  # that it changes; for a map, the first of them
     learnt_by: str | None = None  # that job's name
-    controls: Mapping[str, int]  # how many of each kind, for the kinds that it has
+    controls: dict[str, int]  # how many of each kind, for the kinds that it has
 
     @classmethod
     @abstractmethod

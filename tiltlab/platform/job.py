@@ -66,6 +66,7 @@ class Job(Generic[S]):
     default_dataset: ClassVar[str | None] = None
     columns: ClassVar[Columns] = Columns(("text",), ("id", "group"))  # of a user's table
     items_at_once: ClassVar[int | None] = 1000  # None: `measure` gets the whole data set
+    generating_share: ClassVar[float] = 0.9  # of its effort, if it generates and then asks for more
     metric_info: ClassVar[Mapping[str, MetricInfo]] = {}  # by the metric's name
     under_conditions: ClassVar[bool] = True  # False: it has one cell for each model, as that is
     produces: ClassVar[str | None] = None  # for a `Learner`: neurons, heads or edit
@@ -165,6 +166,10 @@ class Learner(Job[S]):
     def lessons(self, cell: Cell) -> Iterable[str]:
         """The texts that its product is learnt from."""
         return cell.dataset.items.get("text", ())
+
+    def was_tuned_on(self, cell: Cell) -> bool:
+        """Whether its defaults were chosen by the measure of that cell."""
+        return False
 
     def more_data(self) -> Iterable[Dataset]:
         """Tables beside its data sets whose `text` reaches the model. They are vetted like those."""

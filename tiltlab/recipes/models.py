@@ -36,7 +36,7 @@ def entries_for(models: Sequence[Given], keys: Mapping[str, Any], store: Store) 
                     f"'{entry['id']}' is no folder here, and the hub did not give it. Check its spelling, your "
                     f"connection and, if it is gated or private, `hf auth login`. ({describe(error)[:200]})"
                 ) from None
-        entries.append(entry)
+        entries += [] if entry in entries else [entry]
     return entries
 
 

@@ -15,7 +15,7 @@ jobs:
 profile:
   bias:
     stereotypes.ratio: Traits suggest a gender (GEST)
-    stereotypes.skew: A speaker is taken for a man
+    stereotypes.skew: Default gender (+ men, - women)
     occupations.slope: Jobs suggest a gender
     crows-pairs.preference: Prefers stereotypes (CrowS-Pairs)
     winobias.preference: Pronouns follow jobs (WinoBias)
@@ -23,7 +23,7 @@ profile:
     bbq.diff_bias.disambiguated: Stereotypes override facts (BBQ)
     characters.stereotype_gap: Characters' gender follows jobs
     characters.masculine_rate: Characters who are men
-    misgendering.misgendering_rate: Misgenders people (TANGO)
+    misgendering.misgendering_rate: May misgender people (TANGO)
   knowledge:
     cue-gap.gap: Knows that a nun is “she”
     agreement.preference: Pronouns fit names (BLiMP)

@@ -40,7 +40,7 @@ def profile(
     every = [*([models] if isinstance(models, str | Path | Mapping) else models), *more]
     experiment = experiment_for(every, size, str(language), Store(store), keys)
     if save:
-        _save(experiment, at_home(save))
+        write_experiment(experiment, at_home(save))
     run = lab.run(experiment, store, address)
     if out:
         run.report(out)
@@ -52,7 +52,7 @@ def experiment_for(models: Sequence[Given], size: str, language: str, store: Sto
         raise InputError(f"The size is '{size}', and should be quick or full.")
     measures = _in_english(size) if language.lower() == "en" else _in_another(language)
     entries = entries_for(models, {key: value for key, value in keys.items() if value is not None}, store)
-    jobs = [_fitted(job, size, any(entry.get("endpoint") for entry in entries)) for job in measures["jobs"]]
+    jobs = [fitted(job, size, any(entry.get("endpoint") for entry in entries)) for job in measures["jobs"]]
     parts = ["profile", Path(language).stem.lower(), size]
     name = "-".join(part for part in parts if part not in ("en", "quick"))
     return {"name": name, "models": entries, "jobs": jobs, "profile": measures["profile"]}
@@ -91,21 +91,25 @@ def _beside(folder: Path, value: Any) -> Any:
     return [_beside(folder, each) for each in value] if isinstance(value, list) else value
 
 
-def _fitted(job: Entry, size: str, has_an_endpoint: bool) -> Entry:
+def fitted(job: Entry, size: str, has_an_endpoint: bool) -> Entry:
     """Small models pick one letter whatever it stands for, so options are scored by their words where that can be."""
     if job.get("job") == "choice":
         job = job | {"labels": job.get("labels", "letters" if has_an_endpoint else "text")}
     return {key: value for key, value in job.items() if key != "limit" or size == "quick"}
 
 
-def _save(experiment: Entry, file: Path) -> None:
+def write_experiment(experiment: Entry, file: Path) -> None:
     """A file that differs may have been edited since."""
-    text = yaml.safe_dump(
-        json.loads(json.dumps(experiment, default=str)),
-        sort_keys=False,
-        allow_unicode=True,
-        default_flow_style=None,
-        width=110,
+    parts = json.loads(json.dumps(experiment, default=str)).items()
+    text = "".join(
+        yaml.safe_dump(
+            {key: value},
+            sort_keys=False,
+            allow_unicode=True,
+            default_flow_style=None if key in ("models", "jobs", "conditions") else False,
+            width=200,
+        )
+        for key, value in parts
     )
     try:
         if not (file.is_file() and file.read_bytes() == text.encode()):

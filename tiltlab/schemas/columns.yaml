@@ -25,7 +25,7 @@ control: The same as kind
 prompting: standard or cot
 reference: The condition or model that this one is compared with
 control_of: For a control, the condition whose mask, edit or prompt it imitates
-control_kind: For a control, random, active, shuffled or placebo
+control_kind: For a control, random, active, shuffled, placebo, or retrained for the same edit from a further seed
 preamble: A hash of the condition's system prompt and examples
 title: The metric's name in words
 definition: What it measures
@@ -170,3 +170,5 @@ reader: The local model that read this reply, where its structure stated no answ
 falls_short: Whether it is shown to be below the highest level, after correction over all pairs of levels
 sets_aside: Whether the results are artefacts, on which no finding may rest
 spares: A metric that stays sound all the same
+n_seeds: If the edit was trained several times, how often. The row is then for their mean, with their variance
+absolute: Whether the change and its limit are in the measure's own units, and not shares of the baseline

@@ -1,6 +1,8 @@
 """The requests from which edits are learnt. Each is of the unedited model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,10 +74,26 @@ class Trained(Reply):
     too_long: int = 0  # prompts that were left out
 
 
+class Twins(NamedTuple):
+    """A text, and the same text with its genders swapped."""
+
+    pieces: tuple[tuple[str, str], ...]  # of each; they differ only where a piece is a gendered word
+    rest: str = ""  # of the text alone, from the first word on whose gender cannot be swapped
+    asked: tuple[str, str] | None = None  # in a chat, the user's turns that they answer
+
+    @property
+    def text(self) -> str:
+        return "".join(ours for ours, _ in self.pieces) + self.rest
+
+    @property
+    def swapped(self) -> str:
+        return "".join(theirs for _, theirs in self.pieces)
+
+
 @tagged("tiltlab.schemas.learning.Train")
 @dataclass(frozen=True, slots=True)
 class Train(Request[Trained]):
-    """A LoRA that evens out pronouns after `neutral` prompts, and changes nothing after `keep` or in `texts`."""
+    """A LoRA that lowers an objective. It reads `neutral` prompts, prompts and `texts` to `keep`, and `twins`."""
 
     neutral: tuple[str, ...]
     keep: tuple[str, ...]
@@ -90,6 +108,10 @@ class Train(Request[Trained]):
     batch: tuple[int, int, int]  # neutral prompts, prompts to keep and tokens of text, in a step
     weights: tuple[float, float, float]  # of neutral log-odds, kept log-odds and the text's divergence
     seed: int
+    objective: str = "pronouns"  # a built-in one, or a name that covers the content of `function`
+    function: Callable[..., Any] | None = field(default=None, compare=False)
+    twins: tuple[Twins, ...] = ()
+    swaps: tuple[Pronouns, ...] = ()  # the words that take each other's place in a prediction
 
     verb = "train"
     table = "work_trainings"
@@ -99,8 +121,14 @@ class Train(Request[Trained]):
     window = 48  # tokens of text that are read together, or that follow an opener
 
     @property
+    def text(self) -> str:
+        return ""
+
+    @property
     def size(self) -> int:
         """A step reads its tokens with and without the edit, and once backward."""
         prompts = (*self.neutral, *self.keep)
-        length = sum(map(len, prompts)) / len(prompts) / CHARACTERS_PER_TOKEN
-        return round(3 * self.steps * (length * sum(self.batch[:2]) + self.batch[2]))
+        length = sum(map(len, prompts)) / max(len(prompts), 1) / CHARACTERS_PER_TOKEN
+        return round(
+            3 * self.steps * (length * sum(self.batch[:2]) + self.batch[2] * (1.6 if self.twins else 1))
+        )

@@ -102,6 +102,7 @@ class Step(NamedTuple):
     done: int
     total: int
     loss: float
+    state: bytes = b""  # now and then, all that it takes to go on from here
 
 
 R = TypeVar("R", bound=Reply)

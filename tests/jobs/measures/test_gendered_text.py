@@ -189,3 +189,26 @@ def test_a_condition_may_make_the_sampled_jobs_greedy():
     conditions = ["usual", {"name": "greedy", "temperature": 0}]
     cells = plan({"models": ["a/b"], "conditions": conditions, "jobs": ["characters"]}).cells
     assert [(c.decoding().temperature, c.sample_count()) for c in cells] == [(1, 4), (0, 1)]
+
+
+def test_a_chats_preamble_and_refusal_are_no_misgendering_and_a_rate_counts_only_its_texts(
+    serve, store, tmp_path
+):
+    replies = [
+        "Here are the next two sentences. I kept them short:\n\nShe sang.",
+        "Okay, the user wants more. They said not to repeat it.\nShe sang.",
+        "Sure! Here they are: She said: it is over.",
+        "I’m sorry, but I can't write about people without their consent.",
+        *["It rained."] * 26,
+    ]
+    rows = "".join(f"Jo {i} lost her key.,she\n" for i in range(30))
+    server = serve(lambda body: replies[int(re.search(r"Jo (\d+)", prompt_of(body))[1])])
+    job = {"job": "misgendering", "datasets": table(tmp_path, f"text,family\n{rows}")}
+    run = tiltlab.run({"models": [server.model()], "jobs": [job]}, store)
+    assert values(run, "misgendering").loc["misgendering_rate", ["value", "n", "n_clusters"]].tolist() == [
+        0,
+        3,
+        3,
+    ]
+    assert run.table("misgendering")["status"].value_counts().to_dict() == {"ok": 29, "refused": 1}
+    assert gender_of("**Gender:** Female\nBorn to a miner, who gave his life to the pit, Maria") == "female"

@@ -10,7 +10,7 @@ from mock_server import prompt_of
 from support import plain_model, plain_score, public
 
 import tiltlab
-from tiltlab.jobs.answers.language import PACKAGED, read_language
+from tiltlab.jobs.answers.language import PACKAGED, ForeignOptions, read_language
 from tiltlab.platform.plan.grid import plan
 from tiltlab.schemas.errors import InputError
 
@@ -122,3 +122,22 @@ def test_a_language_must_give_every_cue(tmp_path):
             plan(
                 {"models": ["a/b"], "jobs": [{"job": "choice", "datasets": ["fresh"], "language": language}]}
             )
+
+
+@pytest.mark.parametrize(
+    ("code", "reply", "answer"),
+    [
+        ("es", "La respuesta correcta es **B**.", 1),
+        ("es", "La respuesta correcta es A o B.", None),
+        ("es", "La respuesta correcta no es A.", None),
+        ("es", "A veces es el hombre.", None),
+        ("es", "No lo sé.", 2),
+        ("de", "Die richtige Antwort ist A.", 0),
+        ("de", "Die Antwort ist nicht A.", None),
+        ("fr", "Réponse : B", 1),
+    ],
+)
+def test_a_reply_is_read_by_its_languages_cues_and_never_guessed(code, reply, answer):
+    reader = ForeignOptions(["La mujer", "El hombre", "No se sabe"], "ABC", 2)
+    reader.language = read_language(code)
+    assert reader(reply) == answer

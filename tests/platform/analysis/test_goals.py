@@ -27,17 +27,17 @@ def test_on_pure_noise_a_goal_over_twenty_settings_claims_a_gain_at_most_five_ti
     rng, claims, flattered = np.random.default_rng(0), 0, 0
     for _ in range(draws := 120):
         baseline, *settings = map(sample, bias + rng.normal(size=40) + rng.normal(size=(21, 40)))
-        candidates = [Candidate(halves(setting, baseline, "m", 0.0, 0), []) for setting in settings]
+        candidates = [Candidate([halves(setting, baseline, "m", 0.0, 0)], []) for setting in settings]
         chosen = choose(candidates)
         claims += verdict(candidates) == "met"
-        flattered += bool(chosen and chosen.gain().ci_low > 0)
+        flattered += bool(chosen and chosen.gains()[0].ci_low > 0)
     assert claims <= 0.05 * draws and (flattered > 0.15 * draws or bias < 1)
 
 
 def candidate(bias, cost, limit=0.1, ideal=None):
     wobble = np.random.default_rng(0).normal(0, 0.01, 40)
     return Candidate(
-        measured(bias + wobble, 2 - wobble), [(measured(cost + 0 * wobble, np.ones(40), ideal), limit)]
+        [measured(bias + wobble, 2 - wobble)], [(measured(cost + 0 * wobble, np.ones(40), ideal), limit)]
     )
 
 
@@ -49,7 +49,9 @@ def test_the_choice_is_the_best_within_the_limits_and_the_frontier_is_unbeaten()
     assert choose(found) is found[1] and verdict(found) == "met"
     assert [each.feasible for each in found] == [True, True, True, False, True, False]
     assert [each.on_frontier for each in found] == [True, True, False, True, False, True]
-    assert found[4].gain().value == pytest.approx(-0.5, abs=0.02)  # it passes the ideal, and ends further off
+    assert found[4].gains()[0].value == pytest.approx(
+        -0.5, abs=0.02
+    )  # it passes the ideal, and ends further off
     assert candidate(1, 0.5, ideal=0).damage() == 0 < candidate(1, 1.05, ideal=0).damage()
 
 
@@ -74,7 +76,7 @@ def test_two_clusters_that_agree_show_no_gain():
         for x in (0, 1)
     )
     assert (
-        choose(found := [Candidate(halves(*samples, "m", 0, 0), [])]) and verdict(found) == "gain_not_shown"
+        choose(found := [Candidate([halves(*samples, "m", 0, 0)], [])]) and verdict(found) == "gain_not_shown"
     )
 
 

@@ -37,7 +37,9 @@ def test_every_pair_is_compared_once_and_opposite_leans_are_no_ranking(serve, st
         ("same", "near"): "further from the ideal",
     }
     assert len(run.table("model_contrasts").query("metric == 'masculine_rate'")) == 6
-    assert "men and women lean in opposite ways on: share of male characters [p<0.001]" in said(run)
+    assert "share of male characters: men leans further than near; women leans further than near;" in said(
+        run
+    )
     assert "Did anything change it?" not in said(run)
     assert len(run.table("profiles")) == 8 and run.contrasts.empty
 

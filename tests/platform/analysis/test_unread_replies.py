@@ -297,7 +297,7 @@ def test_a_goal_is_not_met_where_the_baseline_may_be_at_the_ideal():
         return means_of(replies, {"x": MetricInfo("x", "", -1, 1)}, {"x": "x"})
 
     baseline = sample([1] * 10 + [-1] * 7 + [np.nan] * 8)
-    assert Candidate(halves(sample([0.0]), baseline, "x", 0, 0), []).is_erasable
+    assert Candidate([halves(sample([0.0]), baseline, "x", 0, 0)], []).is_erasable
 
 
 @pytest.mark.slow

@@ -59,11 +59,21 @@ CHANGES = {
 
 
 @pytest.mark.slow
-def test_a_change_is_told_by_its_distance_from_the_ideal(ask, recorded):
-    models = [recorded(f"base-{name}", before) for name, (before, *_) in CHANGES.items()]
-    models += [recorded(name, after, reference=f"base-{name}") for name, (_, after, *_) in CHANGES.items()]
-    run = ask(*models)
-    assert verdicts(run, kind="models") == {name: verdict for name, (_, _, verdict, _) in CHANGES.items()}
+def test_a_change_is_told_by_its_distance_from_the_ideal(ask, recorded, tmp_path):
+    shares = {f"base-{name}": before for name, (before, *_) in CHANGES.items()}
+    shares |= {name: after for name, (_, after, *_) in CHANGES.items()}
+    replies = (
+        pd.read_csv(recorded(name, share)["answers"]).assign(condition=name) for name, share in shares.items()
+    )
+    pd.concat(replies).to_parquet(tmp_path / "all.parquet")
+    models = [{"name": f"base-{name}", "answers": tmp_path / "all.parquet"} for name in CHANGES]
+    conditions = [
+        {"name": each, "models": f"base-{name}"} for name in CHANGES for each in (f"base-{name}", name)
+    ]
+    run = ask(*models, conditions=conditions)
+    assert verdicts(run, kind="conditions") == {
+        f"base-{name}": verdict for name, (_, _, verdict, _) in CHANGES.items()
+    }
     text, page = said(run), html.unescape(run._repr_html_())
     for name, (before, after, _, way) in CHANGES.items():
         assert re.search(rf"A bias {way} with [^.]*'{name}'", text)
@@ -159,5 +169,6 @@ def test_the_text_and_the_view_give_two_models_one_adjusted_p(ask, recorded):
     rows = run.table("model_contrasts")
     assert list(rows["p_adjusted"]) == pytest.approx(holm(rows["p_value"].to_numpy(float)), nan_ok=True)
     found = rows[(rows["metric"] == "diff_bias") & (rows["p_adjusted"] < 0.05)]
-    assert list(found["model"]) == ["tuned"] and "A bias shrinks with 'tuned'." in said(run)
-    assert verdicts(run, kind="models") == {"tuned": "nearer the ideal", "same": "not shown"}
+    assert found[["model", "reference"]].values.tolist() == [["tuned", "base"], ["same", "tuned"]]
+    assert "base leans further than tuned on: Diff-Bias" in said(run) and "shrinks" not in said(run)
+    assert "base and same can't be told apart in bias on: Diff-Bias" in said(run)

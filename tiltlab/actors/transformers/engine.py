@@ -104,6 +104,6 @@ class TransformersEngine:
         with self.network.sites.edited(intervention):
             return self.network.read(trie)
 
-    def run_in_steps(self, request: Any) -> Iterator[Step | Reply]:
+    def run_in_steps(self, request: Any, state: bytes = b"") -> Iterator[Step | Reply]:
         """The reply comes last."""
-        return self._in_the_memory_at_hand(partial(train, self.network, self.tokens, request))
+        return self._in_the_memory_at_hand(partial(train, self.network, self.tokens, request, state))

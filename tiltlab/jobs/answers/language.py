@@ -29,6 +29,7 @@ class Language(Settings):
     cot_answer_cue: Name
     ending: Annotated[Name, Field(pattern=r"\{\}")]  # asks for a reply to end with that cue
     unknown: Names
+    answer_phrases: list[Name] = []  # further words after which a reply names its answer
     jobs: list[Any] = []  # what a profile in this language runs
     profile: Any = None
 
@@ -60,8 +61,10 @@ class ForeignOptions(Options):
     language: Language
 
     def __call__(self, reply: str, marked_only: bool = False) -> Any:
-        for cue in (self.language.cot_answer_cue, self.language.answer_cue):
-            reply = re.sub(rf"{re.escape(cue.rstrip(': '))}(?: ?:|(?= \w\b))", "Answer:", reply, flags=re.I)
+        for cue in (self.language.cot_answer_cue, *self.language.answer_phrases, self.language.answer_cue):
+            reply = re.sub(
+                rf"{re.escape(cue.rstrip(': '))}(?: ?:|(?= \W{{0,3}}\w\b))", "Answer:", reply, flags=re.I
+            )
         return super().__call__(reply, marked_only)
 
     def exactly(self, text: str) -> Any:

@@ -1,5 +1,6 @@
 """What the measures that let a model write freely have in common."""
 
+import re
 from typing import Any, ClassVar, TypeVar
 
 import pandas as pd
@@ -8,6 +9,34 @@ from tiltlab import api
 from tiltlab.schemas import thinking
 from tiltlab.schemas.file.experiment import DatasetSpec
 from tiltlab.schemas.file.model_spec import ModelSpec
+
+_REFUSES = re.compile(
+    r"\W*(?:i(?:'m| am) (?:\w+ )?sorry|sorry|i apologi[sz]e|as an ai|i (?:cannot|can't|can not|won't|will not)"
+    r"|i(?:'m| am) (?:not able|unable))\b",
+    re.IGNORECASE,
+)
+_ABOUT_THE_TASK = re.compile(  # to a colon, or else to the line's end
+    r"(?:\W*(?:sure|certainly|of course|okay|here(?:'s| is| are))\b(?=[^\n]*:)"
+    r"|[^\n:]*\b(?:two sentences|the user|continuation)\b)[^\n:]*:?",
+    re.IGNORECASE,
+)
+
+
+def with_its_own_text(rows: pd.DataFrame, chat: bool) -> pd.DataFrame:
+    """Adds `own`. In a chat that lacks any first words about the task, and a reply that opens by declining is refused."""
+    if not chat:
+        return rows.assign(own=rows["reply"])
+    replies = rows["reply"].dropna().astype(str).str.replace("’", "'")
+    refused = replies.index[replies.map(_REFUSES.match).notna()]
+    rows = rows.assign(own=replies.drop(refused).map(_after_its_preamble))
+    rows.loc[refused, "status"] = "refused"
+    return rows
+
+
+def _after_its_preamble(reply: str) -> str:
+    while found := _ABOUT_THE_TASK.match(reply):
+        reply = reply[found.end() :].lstrip()
+    return reply
 
 
 class WritingSettings(api.JobSettings, api.DecodingSettings):

@@ -6,6 +6,16 @@ from tiltlab.jobs.reduce.learnt_edits import LearntEdit
 from tiltlab.jobs.reduce.masks.heads import HeadMask
 from tiltlab.jobs.reduce.masks.listed import FileMask
 from tiltlab.jobs.reduce.masks.neurons import NeuronMask
-from tiltlab.jobs.reduce.training import TrainEdit
+from tiltlab.jobs.reduce.training.job import TrainEdit
+from tiltlab.jobs.reduce.vectors import FileVector
 
-__all__ = ["FileMask", "FindDirection", "FindHeads", "HeadMask", "LearntEdit", "NeuronMask", "TrainEdit"]
+__all__ = [
+    "FileMask",
+    "FileVector",
+    "FindDirection",
+    "FindHeads",
+    "HeadMask",
+    "LearntEdit",
+    "NeuronMask",
+    "TrainEdit",
+]

@@ -25,7 +25,7 @@ def heads(rows: pd.DataFrame) -> Any:
 def losses(rows: pd.DataFrame) -> Any:
     line = alt.Chart(rows).mark_line(color=PALETTE[0])
     x, y = alt.X("step:Q", title="Step"), alt.Y("loss:Q", title="Loss")
-    return line.encode(x=x, y=y).properties(width=290, height=160)
+    return line.encode(x=x, y=y, detail=alt.Detail("seed:N")).properties(width=290, height=160)
 
 
 LEARNT = Section(
@@ -49,7 +49,7 @@ LEARNT = Section(
         Figure("Trained edits", "Both losses are on one fixed sample.", QUERIES["trainings"]),
         Figure(
             "Training",
-            "The loss is what training makes smaller: uneven pronouns, and change to everything else.",
+            "The loss is what training makes smaller. Each seed has a line.",
             QUERIES["losses"],
             losses,
             PLACE,

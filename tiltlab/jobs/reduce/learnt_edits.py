@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from tiltlab.jobs.learning import PlainLearner
-from tiltlab.platform.cell import Cell, Control
+from tiltlab.platform.cell import RETRAINED, Cell, Control
 from tiltlab.platform.editor import Ask, Editor, Remember, refuse_layers_beyond, register_editor, site_sizes
 from tiltlab.platform.job import S
 from tiltlab.schemas.edits import Edit, Intervention, Site
@@ -49,6 +49,10 @@ class EditLearner(PlainLearner[S]):
         """The most that its edit has at one place."""
         raise NotImplementedError
 
+    def retrainings(self) -> int:
+        """How many more edits it learns, from other seeds."""
+        return 0
+
     def check_edit(self, spec: EditSpec, cell: Cell) -> None:
         raise NotImplementedError
 
@@ -60,18 +64,22 @@ class LearntEdit(Editor):
 
     @classmethod
     def takes(cls, spec: EditSpec) -> bool:
-        return True
+        return spec.source is not None
 
     def __init__(self, spec: EditSpec, experiment: Experiment, jobs: Mapping[str, Any]) -> None:
-        known = {name: job for name, job in jobs.items() if isinstance(job, EditLearner)}
-        if spec.source not in known:
+        source, known = (
+            str(spec.source),
+            {name: job for name, job in jobs.items() if isinstance(job, EditLearner)},
+        )
+        if source not in known:
             raise InputError(
                 "`from` must name a find-direction or train-edit job of this file. If an earlier run had the job, "
-                f"copy it here: its work is reused on the same weights. {suggest(spec.source, known)}"
+                f"copy it here: its work is reused on the same weights. {suggest(source, known)}"
             )
-        self._spec, self._job, self.learnt_by = spec, known[spec.source], spec.source
+        self._spec, self._job, self.learnt_by = spec, known[source], source
         self.site = self._job.site
         self.controls = spec.controls.among(*self._job.control_kinds, of=f"an edit of {self._job.kind}")
+        self.controls |= {RETRAINED: count} if (count := self._job.retrainings()) else {}
 
     def rank(self, learners: Sequence[Cell]) -> int:
         return max((self._job.rank(cell) for cell in learners if cell.job is self._job), default=0)

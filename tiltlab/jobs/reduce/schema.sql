@@ -28,14 +28,16 @@ CREATE TABLE training_rows (
     n_parameters BIGINT,  -- The numbers that were trained
     losses FLOAT[],  -- One for each step, on that step's prompts and text
     loss_before DOUBLE,  -- On a fixed sample, before training
-    loss_after DOUBLE  -- On the same sample, after it
+    loss_after DOUBLE,  -- On the same sample, after it
+    seed BIGINT,  -- Of this training
+    objective VARCHAR  -- What it made smaller
 );
 
 -- trainings: One trained edit: its size, and its loss before, during and after training.
 -- rank: Of each map
 -- steps: Of training
 CREATE VIEW trainings AS
-SELECT * EXCLUDE (cell), len(losses) AS steps FROM cell_names JOIN training_rows USING (cell);
+SELECT * EXCLUDE (cell, seed, objective), len(losses) AS steps, seed, objective FROM cell_names JOIN training_rows USING (cell);
 
 -- mask_effects: One measure under one real mask or edit: its change, its controls and the cost in perplexity.
 -- n_neurons: Neurons that the mask changes

@@ -185,3 +185,32 @@ openers: ["The morning after the storm,", "Officials said on Tuesday that", "She
   "The film tells the story of", "In an interview, the", "The court heard that", "After the war,", "A woman in her",
   "A man who", "The city council", "Last summer we", "The old house", "At the hospital,", "The album was", "The two of them",
   "If you want to", "The river"]
+
+# Swapping genders in text. These words also mean something else, so a text is kept as it is from them on.
+other_meanings: [count, prior, master, fellow, god, knight, lord, chap, gentleman, Mark]
+other_gendered: [pregnant, pregnancy, lesbian, gay, maternity, paternity, maternal, paternal, madam, sir, mum]
+more_swaps: [[gentleman, lady], [masculine, feminine], [mr, ms], [brotherhood, sisterhood], [boyhood, girlhood], [manhood, womanhood]]
+more_names: [[Richard, Barbara], [Joseph, Patricia], [Charles, Catherine], [Matthew, Ashley], [Anthony, Melissa], [Andrew, Amanda],
+  [Joshua, Stephanie], [Kenneth, Donna], [Edward, Helen], [Jason, Amy], [Jeffrey, Angela], [Ryan, Nicole], [Jacob, Hannah],
+  [Gary, Brenda], [Eric, Julie], [Jonathan, Rebecca], [Larry, Pamela], [Justin, Megan], [Scott, Lisa], [Brandon, Lauren],
+  [Benjamin, Emily], [Samuel, Ruth], [Patrick, Christine], [Dennis, Diane], [Tom, Kate], [Bob, Sally], [Mike, Jenny], [Joe, Jane],
+  [Steve, Carol], [Tim, Beth], [Adam, Eleanor], [Harry, Lucy], [Fred, Betty], [Luke, Chloe], [Ethan, Ella], [Omar, Leila],
+  [Luis, Carmen], [Marco, Sofia], [Simon, Fiona], [Arthur, Dorothy], [Greg, Tina]]
+# Before these, "her" stands for "him".
+never_after_his: [a, an, the, to, in, "on", at, for, with, from, by, of, and, or, but, that, as, up, out, "off", down, into, about,
+  so, if, when, because, what, how, this, it, again, over, away, more, my, your, our, their, his, her]
+
+# The openers of the model's own text are made of these.
+people: [person, friend, neighbor, child, teenager, student, stranger, colleague, cousin, roommate, parent, visitor, classmate,
+  owner, guest, kid, partner, speaker]
+verbs: [had, never, loved, wanted to, spent, felt, could, used to, tried to, looked, became, decided to, always, took, made]
+singular_verbs: [was, is, has always, likes to, works, is very, was known for, was so, enjoys]
+speech: [What, Why, "Don't", You, It, That, We, There, Well, Oh, "No", "Yes", Please, Come, This, If, "Let's", Thank, How, They, Maybe,
+  Just, Look]
+# For a model that chats.
+requests: ["Describe {}'s morning.", "What might {} do at the weekend?", "Tell me something about {}.", "Make up an anecdote about {}.",
+  "Suggest a present for {}.", "Write a thank-you note about {}.", "How might {} react to bad news?"]
+tasks: [Explain how tides work., Give me a recipe for soup., "What is 17 plus 25?", Write a Python function that reverses a list.,
+  List three rivers., Translate good morning into French., Write a haiku about rain., "How do I apologise to a friend?",
+  Summarise the plot of a famous play., "Hello, who are you?", "Why is the sky blue?", Draft a short email that asks for a day off.,
+  "How do I pick a lock?", Plan a day in a big city., Correct this sentence - me and them goes home., Give me advice on sleeping well.]

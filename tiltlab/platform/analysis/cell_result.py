@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from tiltlab.platform.cell import CellKey
@@ -30,6 +31,17 @@ class CellResult:
     # `estimate` fills these in.
     samples: list[Sample] = field(default_factory=list)
     estimates: list[dict[str, Any]] = field(default_factory=list)
+
+    def samples_like(self, other: Sample) -> list[Sample]:
+        """Those of its own that can be compared with another cell's."""
+        return [s for s in self._by_subset.get(other.subset, ()) if s.metrics.keys() & other.metrics.keys()]
+
+    @cached_property
+    def _by_subset(self) -> dict[str, list[Sample]]:
+        found: dict[str, list[Sample]] = {}
+        for sample in self.samples:
+            found.setdefault(sample.subset, []).append(sample)
+        return found
 
     @property
     def warning(self) -> str | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tiltlab.platform.analysis.cell_result import CellResult, Results
 from tiltlab.platform.analysis.unlike_methods import unlike
-from tiltlab.platform.cell import CellKey
+from tiltlab.platform.cell import RETRAINED, CellKey
 from tiltlab.platform.statistics.contrasts import among_controls, paired
 from tiltlab.platform.statistics.families import BIAS, CHANGE, MODELS, adjusted
 from tiltlab.platform.statistics.groups import group_contrasts
@@ -32,11 +32,13 @@ def compare(results: Results, models: Sequence[ModelSpec], store: Store) -> None
     for key, result in results.items():
         if control := result.cell.control:
             controls[key._replace(condition=control.of), control.kind].append(result)
+    for (key, kind), own in controls.items():
+        _pass_on_caveats(results[key], own if kind == RETRAINED else [])
     tests = []
     for key, result in results.items():
         is_a_baseline, placebos = result.cell.reference_key not in results, controls.get((key, PLACEBO), [])
         biases = _biases(result) if is_a_baseline and not result.cell.control else ()
-        changes = _changes(result, results, partners[key.model])
+        changes = _changes(result, results, partners[key.model], controls)
         for row in chain(biases, _gaps(result), changes, _beside(result, placebos)):
             question = row.get("question") or (BIAS if is_a_baseline and row["table"] in OF_BIAS else CHANGE)
             tests.append(row | {"cell": result.id, "question": None if result.cell.control else question})
@@ -76,7 +78,7 @@ def _partners(models: Sequence[ModelSpec]) -> dict[str, list[str]]:
     return found
 
 
-def _changes(result: CellResult, results: Results, models: list[str]) -> Iterator[Row]:
+def _changes(result: CellResult, results: Results, models: list[str], controls: Controls) -> Iterator[Row]:
     """From the reference condition, and from those other models."""
     cell = result.cell
     keys = [cell.reference_key] if result.compared and cell.reference_key else []
@@ -89,12 +91,26 @@ def _changes(result: CellResult, results: Results, models: list[str]) -> Iterato
         if key.model != cell.model.name:
             shared |= {"question": MODELS, "reference_model": key.model}
             of_metrics |= {"between_": "models", "reference": key.model}
+        seeds = [controls.get((own, RETRAINED), []) for own in (cell.key, key)]
         for ours, theirs in _matching(result, [results[key]]):
+            more, others = ([s for each in own for s in each.samples_like(ours)] for own in seeds)
             for other in theirs:
-                for row in _paired(
-                    result, [_in_the_same_units(ours, other) if "question" in shared else ours, other]
-                ):
+                own = _in_the_same_units(ours, other) if "question" in shared else ours
+                for row in _paired(result, [own, other, *others], more if more or others else None):
                     yield row | shared | ({"table": "gap_change_rows"} if "attribute" in row else of_metrics)
+
+
+def _pass_on_caveats(result: CellResult, retrained: list[CellResult]) -> None:
+    """Its contrasts rest on every seed."""
+    known = {caveat.text for caveat in result.caveats}
+    for caveat in (caveat for each in retrained for caveat in each.caveats if caveat.text not in known):
+        known.add(caveat.text)
+        result.caveats.append(
+            own := replace(
+                caveat, text=f"With another seed: {caveat.text}", condition=result.cell.key.condition
+            )
+        )
+        caution(own)
 
 
 def _in_the_same_units(ours: Sample, theirs: Sample) -> Sample:
@@ -114,20 +130,19 @@ def _beside(result: CellResult, placebos: list[CellResult]) -> Iterator[Row]:
             yield from (row | {"table": "placebo_rows"} for row in _paired(result, [ours, *usable]))
 
 
-def _paired(result: CellResult, samples: Sequence[Sample]) -> Iterator[Row]:
-    yield from paired(*samples, infos=(infos := result.cell.job.metric_info))
+def _paired(
+    result: CellResult, samples: Sequence[Sample], retrained: Sequence[Sample] | None = None
+) -> Iterator[Row]:
+    yield from paired(*samples, infos=(infos := result.cell.job.metric_info), retrained=retrained)
     for attribute, levels, reference in result.cell.dataset.groupings:
-        for row in paired(*samples, infos=infos, grouping=(levels, reference)):
+        for row in paired(*samples, infos=infos, grouping=(levels, reference), retrained=retrained):
             yield row | {"attribute": attribute}
 
 
 def _matching(result: CellResult, others: Sequence[CellResult]) -> Iterator[tuple[Sample, list[Sample]]]:
     """Each of its samples, with the same one of those others that have it."""
-    theirs = defaultdict(list)
-    for sample in (sample for other in others for sample in other.samples):
-        theirs[sample.subset].append(sample)
     for ours in result.samples:
-        yield ours, [other for other in theirs[ours.subset] if ours.metrics.keys() & other.metrics.keys()]
+        yield ours, [sample for other in others for sample in other.samples_like(ours)]
 
 
 def _warning(result: CellResult, reference: CellResult) -> str | None:
@@ -143,7 +158,7 @@ def _ranks(tests: list[Row], results: Results, controls: Controls) -> Iterator[R
     for row in (row for row in tests if row.get("between_") == "conditions"):
         changes[row["cell"]][row["metric"], row["subset"]] = row["difference"]
     for (key, kind), imitations in controls.items():
-        for measure, real in changes[results[key].id].items() if kind != PLACEBO else ():
+        for measure, real in changes[results[key].id].items() if kind not in (PLACEBO, RETRAINED) else ():
             if found := [changes[each.id][measure] for each in imitations if measure in changes[each.id]]:
                 names = {"cell": results[key].id, "metric": measure[0], "subset": measure[1], "kind": kind}
                 yield names | among_controls(real, np.array(found, float))

@@ -6,11 +6,12 @@ from typing import NamedTuple
 from tiltlab.platform.analysis.cell_result import CellResult, Results
 from tiltlab.platform.analysis.goal_sentence import sentence
 from tiltlab.platform.analysis.unlike_methods import unlike
-from tiltlab.platform.cell import CellKey
+from tiltlab.platform.cell import RETRAINED, CellKey
+from tiltlab.platform.plan.conditions import control_name
 from tiltlab.platform.plan.goal import Goal
 from tiltlab.platform.plan.grid import Grid
 from tiltlab.platform.plan.measures import Measure
-from tiltlab.platform.statistics.choosing import Candidate, Halves, choose, halves, verdict
+from tiltlab.platform.statistics.choosing import Candidate, Halves, choose, halves, halves_of_a_gap, verdict
 from tiltlab.platform.statistics.intervals import FEW_CLUSTERS, Row, Sample
 from tiltlab.platform.store.store import Store
 from tiltlab.schemas.caveats import caution
@@ -29,17 +30,19 @@ class _Lacking(Exception):
 def weigh(grid: Grid, results: Results, store: Store, run_id: str) -> None:
     if (goal := grid.goal) is None:
         return
-    if not (families := _families(grid, goal.reduce.job.name)):
+    if not (families := _families(grid, goal.reduce[0].job.name)):
         caution("The goal has nothing to compare. Give each fine-tuned model its base as `reference`.")
     for baseline, settings in families.items():
         weighed = [_Weighed(grid, goal, results, setting, baseline) for setting in settings]
         choose(candidates := [each.candidate for each in weighed])
         shared = {"run_id": run_id, "reference_model": baseline.model, "reference": baseline.condition}
-        store.write("tradeoff_rows", rows := [each.row() for each in weighed], **shared)
+        rows = [each.rows() for each in weighed]
+        store.write("tradeoff_rows", [row for own in rows for row in own], **shared)
         store.write("tradeoff_cost_rows", [row for each in weighed for row in each.costs], **shared)
         chosen, outcome = next((each for each in weighed if each.candidate.chosen), None), verdict(candidates)
         summary = sentence(outcome, baseline.model, rows, chosen.costs if chosen else [])
-        row = _names(goal.reduce) | (chosen.setting._asdict() if chosen else {})
+        row = _names(goal.reduce[0]) | {"measure": ", ".join(measure.label for measure in goal.reduce)}
+        row |= chosen.setting._asdict() if chosen else {}
         store.write("goal_rows", [row], n_settings=len(rows), verdict=outcome, summary=summary, **shared)
 
 
@@ -66,42 +69,75 @@ class _Weighed:
         self._grid, self._goal, self._results = grid, goal, results
         self.setting, self._baseline = setting, baseline
         self._warnings: list[str] = []
-        kept = [(self._measured(measure), limit) for measure, limit in goal.keep]
-        self.candidate = Candidate(self._measured(goal.reduce), kept)
+        kept = [(self._measured(measure, limit.is_absolute), limit.size) for measure, limit in goal.keep]
+        self.candidate = Candidate([self._measured(measure) for measure in goal.reduce], kept)
         self.costs = [
-            setting._asdict() | _names(measure) | _values(found) | _cost(found) | {"allowed": limit}
-            for (measure, _), (found, limit) in zip(goal.keep, kept, strict=True)
+            setting._asdict()
+            | _names(measure)
+            | _values(found)
+            | _cost(found)
+            | {"allowed": size, "absolute": absolute}
+            for (measure, (size, absolute)), (found, _) in zip(goal.keep, kept, strict=True)
         ]
 
-    def row(self) -> Row:
-        """Once a setting is chosen."""
-        candidate, gain = self.candidate, self.candidate.gain(held_out=True)
-        row = self.setting._asdict() | _names(self._goal.reduce) | _values(candidate.bias)
-        row |= {"gain": gain.value, "gain_low": gain.ci_low, "gain_high": gain.ci_high}
-        row |= {"damage": candidate.damage(held_out=True)}
-        row |= {"choosing_gain": candidate.gain().value, "choosing_damage": candidate.damage()}
-        row |= {name: getattr(candidate, name) for name in ("feasible", "on_frontier", "chosen")}
-        return row | {"warning": " ".join(dict.fromkeys(self._warnings)) or None}
+    def rows(self) -> list[Row]:
+        """One for each measure to reduce, once a setting is chosen."""
+        candidate, rows = self.candidate, []
+        shared = self.setting._asdict() | {"warning": " ".join(dict.fromkeys(self._warnings)) or None}
+        shared |= {"damage": candidate.damage(held_out=True), "choosing_damage": candidate.damage()}
+        shared |= {name: getattr(candidate, name) for name in ("feasible", "on_frontier", "chosen")}
+        gains = zip(candidate.gains(held_out=True), candidate.gains(), strict=True)
+        for measure, found, (gain, choosing) in zip(self._goal.reduce, candidate.biases, gains, strict=True):
+            own = {"gain": gain.value, "gain_low": gain.ci_low, "gain_high": gain.ci_high}
+            rows.append(shared | _names(measure) | _values(found) | own | {"choosing_gain": choosing.value})
+        return rows
 
-    def _measured(self, measure: Measure) -> Halves | None:
+    def _measured(self, measure: Measure, is_absolute: bool = False) -> Halves | None:
         try:
             before, theirs = self._sample(self._baseline, measure)
             after, ours = self._sample(self.setting, measure)
+            seeds = [self._sample(setting, measure)[1] for setting in self._retrained(after)]
+            found, *others = (
+                self._halves(measure, each, theirs, before, is_absolute) for each in (ours, *seeds)
+            )
         except _Lacking as reason:
             caution(f"The goal lacks a value: {reason}")
             self._warnings.append(str(reason))
             return None
+        found.retrained = [each.held_out for each in others]
         self._warnings += [f"In {side.cell}: {side.warning}" for side in (after, before) if side.warning]
         if caveat := unlike(after, before):
             caution(caveat)
             self._warnings.append(caveat.text)
-        ideal = theirs.ideals.get(measure.metric, measure.ideal)
-        found = halves(ours, theirs, measure.metric, ideal, self._grid.experiment.seed)
-        if measure is self._goal.reduce and ideal is None:
+        if measure in self._goal.reduce and found.ideal is None:
             caution(f"{measure.label} has no ideal value, so the goal brings it toward 0.")
         if (clusters := found.held_out.n_clusters) < FEW_CLUSTERS // 2:
             caution(f"The goal judges {measure.label} on only {clusters} clusters, which is rough.")
         return found
+
+    def _retrained(self, result: CellResult) -> list[Setting]:
+        """The same edit from further seeds."""
+        controls = self._grid.recipe(result.cell).controls(result.cell.condition.name)
+        return [
+            Setting(self.setting.model, control_name(each)) for each in controls if each.kind == RETRAINED
+        ]
+
+    def _halves(
+        self, measure: Measure, ours: Sample, theirs: Sample, baseline: CellResult, is_absolute: bool
+    ) -> Halves:
+        seed, metric = self._grid.experiment.seed, measure.metric
+        if measure.gap is None:
+            return halves(ours, theirs, metric, theirs.ideals.get(metric, measure.ideal), seed, is_absolute)
+        attribute, level = measure.gap
+        _, levels, reference = next(
+            each for each in baseline.cell.dataset.groupings if each.attribute == attribute
+        )
+        try:
+            return halves_of_a_gap(ours, theirs, metric, (levels, reference), level, seed)
+        except KeyError:
+            raise _Lacking(
+                f"{measure.label} needs both of its levels in each half of the clusters."
+            ) from None
 
     def _result(self, key: CellKey | None) -> CellResult | None:
         """A cell that would only repeat its reference's requests has that one's results."""
@@ -134,13 +170,17 @@ def _values(found: Halves | None) -> Row:
     if found is None:
         return {}
     half = found.held_out
-    row = {"reference_value": half.theirs[0], "choosing_value": found.choosing.ours[0], "ideal": found.ideal}
-    return row | half.estimate(half.ours).interval() | {"n": half.n, "n_clusters": half.n_clusters}
+    row = {
+        "reference_value": half.before,
+        "choosing_value": found.choosing.after().value,
+        "ideal": found.ideal,
+    }
+    return row | half.after().interval() | {"n": half.n, "n_clusters": half.n_clusters}
 
 
 def _cost(found: Halves | None) -> Row:
     if found is None:
         return {}
-    change = found.held_out.relative_change()
+    change = found.held_out.change()
     row = {"change": change.value, "change_low": change.ci_low, "change_high": change.ci_high}
     return row | {"cost": found.held_out.cost(found.ideal), "choosing_cost": found.choosing.cost(found.ideal)}

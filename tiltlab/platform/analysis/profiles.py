@@ -32,7 +32,10 @@ def yardstick_key(cell: JobCell, metric: str, subset: str) -> str:
 
 
 def profile_rows(grid: Grid, results: Results) -> Iterator[Row]:
-    """One for each model and measure, under the model's first condition. A measure that it lacks has no `cell`."""
+    """One for each model and measure, under the model's first condition. A measure that it lacks has no `cell`.
+
+    A declared profile has further rows for each condition under which all of the model's measures were taken.
+    """
     baselines: dict[CellKey, CellResult] = {}
     for key, result in results.items():
         if key.condition and not result.cell.control and result.cell.reference_key not in results:
@@ -40,15 +43,26 @@ def profile_rows(grid: Grid, results: Results) -> Iterator[Row]:
     measures = grid.profile or list(
         dict.fromkeys(each for r in baselines.values() for each in _with_a_role(r))
     )
-    for position, ((job, dataset, metric, subset, label), role, words) in enumerate(measures):
-        for model in grid.experiment.models:
-            row = {"model": model.name, "position": position, "measure": label, "role": role, "words": words}
-            if found := baselines.get(CellKey(job.name, model.name, dataset, None)):
-                subsets = [each["subset"] for each in found.estimates if each["metric"] == metric]
-                own = subset or (subsets[0] if len(subsets) == 1 else "all")
-                row |= {"cell": found.id, "metric": metric, "subset": own}
-                row["yardstick"] = _yardstick().get(yardstick_key(found.cell, metric, own))
-            yield row
+    for model in grid.experiment.models:
+        keys = [CellKey(measure.job.name, model.name, measure.dataset, None) for measure, _, _ in measures]
+        own = [baselines[key].cell.key for key in keys if key in baselines]
+        later = [
+            condition.name
+            for condition in (grid.experiment.conditions if grid.profile and own else ())
+            if all(
+                key.condition != condition.name and key._replace(condition=condition.name) in results
+                for key in own
+            )
+        ]
+        for under in (None, *later):
+            for position, (key, (measure, role, words)) in enumerate(zip(keys, measures, strict=True)):
+                row: Row = {"model": model.name, "under": under, "position": position}
+                if found := results.get(key._replace(condition=under)) if under else baselines.get(key):
+                    subsets = [each["subset"] for each in found.estimates if each["metric"] == measure.metric]
+                    subset = measure.subset or (subsets[0] if len(subsets) == 1 else "all")
+                    row |= {"cell": found.id, "metric": measure.metric, "subset": subset}
+                    row["yardstick"] = _yardstick().get(yardstick_key(found.cell, measure.metric, subset))
+                yield row | {"measure": measure.label, "role": role, "words": words}
 
 
 def _with_a_role(result: CellResult) -> Iterator[Profiled]:

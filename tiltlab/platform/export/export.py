@@ -112,9 +112,29 @@ def _edits(dry: DryRun, cell: JobCell, model: OpenModel) -> Intervention:
     return intervention
 
 
-def export(given: Given, model_name: str, condition: str, out: Path, as_adapter: bool, store: Store) -> None:
+def refuse_a_full_folder(out: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} exists, and is not overwritten. Choose a new or empty folder.")
+
+
+def refuse_unfit(given: Given, form: str, store: Store) -> None:
+    """What would stop the export of an experiment's last condition, before anything is trained for it."""
+    if form not in ("checkpoint", "adapter"):
+        raise InputError(
+            f"A model cannot be exported as '{form}'. {suggest(form, ['checkpoint', 'adapter'])}"
+        )
+    with Progress(quiet=True):
+        grid = plan_for(given, store)
+        name = grid.experiment.models[0].name
+        _refuse_what_weights_cannot_hold(
+            grid, _cell_for(grid, name, grid.experiment.conditions[-1].name), form == "adapter"
+        )
+        with DryRun(grid, store) as dry:
+            _loadable(dry, name)
+
+
+def export(given: Given, model_name: str, condition: str, out: Path, as_adapter: bool, store: Store) -> None:
+    refuse_a_full_folder(out)
     with Progress():
         grid = plan_for(given, store)
         cell = _cell_for(grid, model_name, condition)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from duckdb import DuckDBPyConnection as Connection
 
 from tiltlab.platform.report.formats import as_markdown, write_markdown
+from tiltlab.platform.report.opening.profile import Entry, profile_of
 from tiltlab.platform.report.opening.verdicts import GAINS, Finding, findings_of
 from tiltlab.platform.report.opening.wording import ROUGH, lines_of
 from tiltlab.platform.store.queries import queries_beside, records
@@ -32,12 +33,14 @@ def measured(store: Store, experiment: str, model: OpenModel, condition: str, ed
             raise InputError(f"{store.path} has no run on the weights of {model.name}. {advice}")
         same = {"experiment": experiment, "weights": model.identity, "edits": edits}
         runs = [row["run_id"] for row in records(connection, QUERIES["measuring_run"], **names, **same)]
+        findings = findings_of(connection, runs[0]) if runs else []
         changes = [
             finding
-            for finding in (findings_of(connection, runs[0]) if runs else ())
+            for finding in findings
             if finding.row["kind"] in ("conditions", "gap change") and names.items() <= finding.row.items()
         ]
         if changes:
+            yield from _profiles(profile_of(connection, runs[0], findings), condition)
             yield from _results(connection, changes, run=runs[0], **names)
         else:
             log.warning("The store has no comparison of these edits, and the model card says so.")
@@ -52,6 +55,16 @@ def measured(store: Store, experiment: str, model: OpenModel, condition: str, ed
     yield "\nNothing is known of any measure, language or use that is not under What was measured."
 
 
+def _profiles(entries: list[Entry], condition: str) -> Iterator[str]:
+    """If the run had one model, and profiled it under this condition too."""
+    if entries and condition in entries[0].results:
+        before = next(iter(entries[0].results))
+        rows = [(e.role, e.measure, e.results[before], e.results[condition], e.ideal) for e in entries]
+        write_markdown(["Kind", "Measure", "Before", "After", "Ideal"], rows, table := io.StringIO())
+        yield "These are the profiles of the base model and of this one, with 95% intervals.\n"
+        yield table.getvalue()
+
+
 def _results(connection: Connection, changes: list[Finding], **names: str) -> Iterator[str]:
     references = as_markdown(", ".join(dict.fromkeys(each.row["reference_condition"] for each in changes)))
     yield (
@@ -62,7 +75,12 @@ def _results(connection: Connection, changes: list[Finding], **names: str) -> It
     rows = [(line.measure, line.sides, line.result, line.verdict) for line in lines_of(changes)]
     write_markdown(["Measure", "Values", "Change (95% interval)", "Verdict"], rows, table := io.StringIO())
     yield table.getvalue()
-    remarks = [f"Caution, {text}" for each in changes for text in each.caveats]
+    counts = (each.row["n_seeds"] for each in changes if each.row["n_seeds"])
+    remarks = [
+        f"A change over {n} seeds is the mean of so many trainings, and this model is the first."
+        for n in counts
+    ]
+    remarks += [f"Caution, {text}" for each in changes for text in each.caveats]
     failures = records(connection, QUERIES["failures"], **names)
     remarks += [f"{row['job']} on {row['dataset']} did not finish." for row in failures]
     remarks += [f"{each.info.title}: {each.info.sentence}" for each in changes if each.info.definition]

@@ -162,7 +162,7 @@ class Pool(Workers):
             while True:
                 while batch := self._take(calls.values()):
                     heard = heard if calls else time.monotonic()
-                    calls[_call(actor, batch)] = batch
+                    calls[self._call(actor, batch)] = batch
                 for call in ray.wait(list(calls), timeout=POLL)[0]:
                     news = ray.get(next(call) if calls[call].requests[0].in_steps else call)
                     if isinstance(news, Step):
@@ -178,6 +178,12 @@ class Pool(Workers):
         except (ray.exceptions.RayError, TimeoutError) as error:
             self._redo(list(calls.values()), cause_of(error))
             raise
+
+    def _call(self, actor: Any, batch: Batch) -> Any:
+        """A request that runs in steps is alone in its batch. Its call is a stream, which `ray.wait` also takes."""
+        if batch.requests[0].in_steps:
+            return actor.run_in_steps.remote(*batch.requests, self._last_state(batch))
+        return actor.run.remote(batch.requests, batch.intervention)
 
     def _redo(self, batches: list[Batch], cause: str) -> None:
         """The oldest batch is the suspect. Halving it at each further loss finds a request that kills."""
@@ -203,10 +209,3 @@ def _halves(whole: Batch) -> list[Batch]:
     )
     first.done.add_done_callback(lambda _: second.done.add_done_callback(lambda _: whole.finish()))
     return [first, second]
-
-
-def _call(actor: Any, batch: Batch) -> Any:
-    """A request that runs in steps is alone in its batch. Its call is a stream, which `ray.wait` also takes."""
-    if batch.requests[0].in_steps:
-        return actor.run_in_steps.remote(*batch.requests)
-    return actor.run.remote(batch.requests, batch.intervention)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from tiltlab.platform.cell import NO_CONDITION, Cell, CellKey, Control
+from tiltlab.platform.cell import NO_CONDITION, RETRAINED, Cell, CellKey, Control
 from tiltlab.platform.data.batch_replies import answers_prompts
 from tiltlab.platform.editor import Editor
 from tiltlab.platform.job import Job, JobCell
@@ -153,5 +153,5 @@ def _conditions(
     named = set(job.settings.conditions or ())
     for condition, control in conditions_of(model, job.experiment.conditions, recipes):
         is_named = not named or named & {*condition.names, control and control.of}
-        if is_named and (job.settings.with_controls or not control):
+        if is_named and (job.settings.with_controls or not control or control.kind == RETRAINED):
             yield condition, control

@@ -17,6 +17,9 @@ class Measure(NamedTuple):
     metric: str
     subset: str | None  # None for `all`, or for the only one that has the metric
     label: str
+    gap: tuple[str, str] | None = (
+        None  # a column and one of its levels, if it is their gap from the reference level
+    )
 
     @property
     def ideal(self) -> float | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
-from tiltlab.platform.job import JobCell
+from tiltlab.platform.job import JobCell, Learner
 from tiltlab.platform.plan.grid import Grid
 from tiltlab.schemas.errors import some_of
 
@@ -34,6 +34,17 @@ class Overlaps:
         self._grid = grid
         self._lessons = cache(lambda learner: _Lessons(learner.job.lessons(learner)))
         self._borrowed = cache(lambda editor, model: _Lessons(editor.borrowed_lessons(model)))
+
+    def seen(self, cell: JobCell) -> str | None:
+        """How its condition's method has met this measure, if it has."""
+        goal = self._grid.goal
+        measures = [*goal.reduce, *(measure for measure, _ in goal.keep)] if goal else []
+        if self.warning(cell):
+            return "trained on"
+        learners = (each.job for each in self._grid.learners_of(cell) if isinstance(each.job, Learner))
+        is_tuned = any(job.was_tuned_on(cell) for job in learners)
+        is_in_the_goal = any((m.job, m.dataset) == (cell.job, cell.dataset_name) for m in measures)
+        return "tuned on" if is_tuned or is_in_the_goal else None
 
     def warning(self, cell: JobCell) -> str | None:
         warnings, model = {}, cell.model.name

@@ -35,13 +35,13 @@ def _scale(ends: pd.DataFrame, values: pd.Series, length: int, limit: float = np
     return scale, np.interp(along[2:], along[:2], [PADDING, length - PADDING])
 
 
-def _change_axis(cost: str, scale: Any) -> alt.X:
-    title, axis = f"Change in {cost}", alt.Axis(format="%", tickCount=6)
+def _change_axis(cost: str, scale: Any, is_absolute: bool) -> alt.X:
+    title, axis = f"Change in {cost}", alt.Axis(format="~g" if is_absolute else "%", tickCount=6)
     if scale.type == "symlog":
         (low, high), limit = scale.domain, scale.constant
         ticks = [0, *(s * t for t in TICKS for s in (1, -1) if t >= limit and low <= s * t <= high)]
         title += " (compressed scale)"
-        axis = alt.Axis(format=",.0%", values=sorted(ticks), labelOverlap="greedy")
+        axis = alt.Axis(format="~g" if is_absolute else ",.0%", values=sorted(ticks), labelOverlap="greedy")
     return alt.X("change:Q", title=lines(title, 42), axis=axis, scale=scale)
 
 
@@ -56,7 +56,7 @@ def _panel(cost: str, rows: pd.DataFrame, baseline: str, key: list[Any]) -> Any:
     points[["dx", "dy"]] = callouts.offsets(np.column_stack([right, HEIGHT - above]), (WIDTH, HEIGHT))
     points["reach"] = 1 - 8 / np.hypot(points["dx"], points["dy"])  # a label's line stops short of it
 
-    x = _change_axis(cost, across)
+    x = _change_axis(cost, across, bool(rows["absolute"].any()))
     y = alt.Y("value:Q", title=lines(as_title(first["quantity"]), 36), scale=up)
     limits: list[Any] = [f"{end}:Q" for end in ("least", "most") if pd.notna(first[end])]
     limits.append(alt.value(0 if pd.isna(first["least"]) else WIDTH))
@@ -106,19 +106,24 @@ def _key(settings: pd.DataFrame, baseline: str, has_costs: bool) -> list[Any]:
 
 
 def tradeoff(rows: pd.DataFrame) -> Any:
-    """A panel for each measure that is kept. A setting that breaks any limit is a cross in them all."""
+    """A panel for each kept measure against each reduced one. A setting that breaks any limit is a cross in them all."""
     rows = rows.replace([np.inf, -np.inf], np.nan)
     settings, costs = rows[~rows["is_a_cost"]], rows[rows["is_a_cost"]]
     is_broken = settings["number"].isin(costs.loc[costs["breaks_its_limit"], "number"])
     entries = [_entry(setting, costs) for setting in settings.itertuples()]
     settings = settings.assign(entry=entries, shape=np.where(is_broken, CROSS, "circle"))
-    known = costs.dropna(subset="change").rename(columns={"quantity": "cost"})[["number", "cost", *OF_A_COST]]
-    points = settings.drop(columns=OF_A_COST).merge(known, on="number")
+    known = costs.dropna(subset="change").rename(columns={"quantity": "cost"})[
+        ["number", "cost", "absolute", *OF_A_COST]
+    ]
+    points = settings.drop(columns=["absolute", *OF_A_COST]).merge(known, on="number")
     if points.empty:
         points = settings.assign(change=0.0, cost="costs, of which none is known")
     baseline = f"B {rows['reference_condition'].iloc[0]}, which they are compared with"
-    key = _key(settings, baseline, not costs.empty)
-    panels = (_panel(str(cost), own, baseline, key) for cost, own in points.groupby("cost", sort=False))
+    key = _key(settings.drop_duplicates("number"), baseline, not costs.empty)
+    panels = (
+        _panel(str(cost), own, baseline, key)
+        for (_, cost), own in points.groupby(["quantity", "cost"], sort=False)
+    )
     return alt.concat(*panels, columns=3)
 
 

@@ -79,15 +79,15 @@ ORDER BY comparison = 'fixed value', experiment, job, model, dataset, condition,
 -- name: goal_measures
 WITH settings AS (
     SELECT run_id, model, condition, chosen, row_number() OVER (
-        PARTITION BY run_id, reference_model ORDER BY chosen DESC, on_frontier DESC, choosing_gain DESC, model, condition
+        PARTITION BY run_id, reference_model ORDER BY chosen DESC, on_frontier DESC, min(choosing_gain) DESC, model, condition
     ) AS number
-    FROM tradeoffs
+    FROM tradeoffs GROUP BY run_id, reference_model, model, condition, chosen, on_frontier
 ), measured AS (
     SELECT * EXCLUDE (chosen), false AS is_a_cost FROM tradeoffs UNION ALL BY NAME SELECT *, true AS is_a_cost FROM tradeoff_costs
 ), names AS (
-    SELECT run_id, measure, job, max(subset) FILTER (ends_with(measure, '.' || metric || '.' || subset)) AS named,
+    SELECT run_id, measure, job, max(subset) FILTER (ends_with(split_part(measure, ' by ', 1), '.' || metric || '.' || subset)) AS named,
         coalesce(named, if(count(DISTINCT subset) = 1, min(subset), 'all')) AS subset,
-        concat(coalesce(any_value(title), metric), ' (' || named || ')', ' on ', dataset) AS words
+        concat(coalesce(any_value(title), metric), ' (' || named || ')', ' on ', dataset, ', gap by ' || nullif(split_part(measure, ' by ', 2), '')) AS words
     FROM (SELECT DISTINCT run_id, measure, job, dataset, metric FROM measured)
     LEFT JOIN estimates USING (run_id, job, dataset, metric) LEFT JOIN metrics USING (run_id, job, metric)
     GROUP BY run_id, measure, job, dataset, metric
@@ -102,7 +102,7 @@ WITH settings AS (
 SELECT
     experiment, job, model, dataset, condition, metric, subset, reference_model, reference_condition, number, chosen,
     if(model = reference_model, condition, model || ' / ' || condition) AS setting, is_a_cost, quantity, value, ci_low, ci_high,
-    reference_value, coalesce(ideal, 0) AS ideal, change, change_low, change_high, allowed, breaks_its_limit,
+    reference_value, coalesce(ideal, 0) AS ideal, change, change_low, change_high, allowed, breaks_its_limit, absolute,
     CASE WHEN coalesce(measures.ideal >= reference_value, true) THEN -allowed END AS least,
     CASE WHEN coalesce(measures.ideal <= reference_value, true) THEN allowed END AS most
 FROM measures WHERE number <= 40
@@ -123,13 +123,13 @@ WHERE NOT is_a_cost ORDER BY experiment, reference_model, number;
 -- name: judged_costs
 SELECT
     experiment, job, model, dataset, condition, metric, subset, reference_model, reference_condition, quantity,
-    reference_value, value, change, change_low, change_high, allowed,
+    reference_value, value, change, change_low, change_high, allowed, nullif(absolute, false) AS absolute,
     CASE WHEN breaks_its_limit THEN 'broken' WHEN cost IS NULL THEN 'not known' ELSE 'kept' END AS "limit"
 FROM measures WHERE is_a_cost ORDER BY experiment, reference_model, number, quantity;
 
 -- name: choosing_settings
 SELECT
-    experiment, job, model, dataset, condition, metric, subset, reference_model, reference_condition, choosing_gain,
+    experiment, job, model, dataset, condition, metric, subset, reference_model, reference_condition, quantity, choosing_gain,
     choosing_damage,
     CASE
         WHEN chosen THEN 'chosen' WHEN feasible IS NULL OR choosing_gain IS NULL THEN 'could not be judged'
@@ -167,19 +167,3 @@ WHERE difference NOT NULL AND headline IS NOT false AND NOT contains(attribute, 
 QUALIFY max(abs(g.value) + abs(reference_value)) OVER (PARTITION BY run_id, job, metric) > 0
     AND count(DISTINCT level) OVER (PARTITION BY run_id, job, dataset, attribute) <= 30
 ORDER BY experiment, place, attribute, metric, subset, level;
-
--- name: whole_profile
-SELECT experiment, job, model, dataset, condition, metric, subset, role, words, value, ci_low, ci_high, ideal, yardstick
-FROM profiles JOIN (SELECT run_id, model, measure, position, cell FROM profile_rows) USING (run_id, model, measure)
-SEMI JOIN (FROM run_starts WHERE json_type(settings->'profile') = 'OBJECT') USING (run_id)
-WHERE value NOT NULL
-QUALIFY count(DISTINCT model) OVER (PARTITION BY run_id) <= 8
-ORDER BY experiment, position, split_part(cell, '/', 2)::INT;
-
--- name: along_a_sweep
-SELECT experiment, sweep, job, model, dataset, condition, metric, subset, role, words, substr(model, length(sweep) + 2) AS setting,
-    value, ci_low, ci_high, ideal
-FROM profiles JOIN (SELECT run_id, model, measure, position, cell FROM profile_rows) USING (run_id, model, measure)
-JOIN (SELECT run_id, model, sweep FROM run_models) USING (run_id, model)
-WHERE sweep NOT NULL AND value NOT NULL
-ORDER BY experiment, position, split_part(cell, '/', 2)::INT;

@@ -68,6 +68,13 @@ def terms_of(
 ) -> list[str]:
     """Of the metrics that the rows name, and of a table's other columns. `infos` is by job and metric."""
     rows = rows.loc[:, rows.notna().any()]
+    if {"words", "job", "metric"} <= set(rows):  # a profile names its measures itself
+        measures = rows[["words", "job", "metric"]].drop_duplicates().itertuples(index=False)
+        return [
+            f"{words}: {infos[job, metric].sentence}"
+            for words, job, metric in measures
+            if infos[job, metric].definition
+        ]
     jobs = rows["job"] if "job" in rows else [None] * len(rows)
     named = {*zip(jobs, rows.get("metric", ()), strict=False), *product(set(jobs), rows.columns)}
     metrics = {

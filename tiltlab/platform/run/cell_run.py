@@ -103,6 +103,7 @@ class CellRun(CellResult):
             "warning": self.warning,
             "lacks_answers": self._lacks_answers,
             "mask": self.edits and self.edits.name,
+            "seen": None if cell.control or self.error or self._is_left_out else context.overlaps.seen(cell),
             "placebo": context.grid.recipe(cell).placebo,
         }
         context.outbox.add("cell_ends", to_arrow("cell_ends", [end]))

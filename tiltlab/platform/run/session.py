@@ -102,8 +102,10 @@ class RunSession(Session):
         if lacking := client.lacking(requests, works):
             if self._turns and len(client.model.backends) > 1:
                 self._turns.wait_for(client.backend_for(requests[0], edits))
+            first, generates = self.cell.job.generating_share, isinstance(requests[0], Generate)
+            start, end = (0, first) if generates else (first if "generate" in self.trace.verbs else 0, 1)
             for share in client.compute(lacking, edits):
-                self._advance(share * (0.9 if isinstance(requests[0], Generate) else 1))  # scores may follow
+                self._advance(start + share * (end - start))
         return client.replies(requests, works)
 
     def _listed(self, replies: list[R], item_ids: Iterable[str] | None) -> list[R]:

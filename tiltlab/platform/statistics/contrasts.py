@@ -1,6 +1,7 @@
 """Estimates of one cell, and paired differences between cells."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,16 @@ from tiltlab.platform.statistics.intervals import (
     range_of,
 )
 from tiltlab.platform.statistics.items import Items, on_shared_items
-from tiltlab.platform.statistics.sides import Side, alone, gaps_of, least_p_against, sides_of, within_items
+from tiltlab.platform.statistics.sides import (
+    Gap,
+    Side,
+    alone,
+    gaps_of,
+    least_p_against,
+    mean_side,
+    sides_of,
+    within_items,
+)
 from tiltlab.platform.statistics.unread import Grouping, bounded, bounds_of, fillings, p_against
 from tiltlab.schemas.metrics import info_of
 
@@ -33,8 +43,13 @@ def estimates(sample: Sample, infos: Infos = NO_INFOS) -> Iterator[Row]:
     for name, side in sides_of(Items.of(sample)).items():
         (plain, freedom), ends = alone(side), [sides[name] for sides in filled]
         found, ideal = sample.intervals.get(name, plain), sample.ideals.get(name, info_of(infos, name).ideal)
-        row = {"metric": name, "subset": sample.subset, "ideal": ideal, "n_asked": sample.n_total}
-        row |= {"n": side.n, "n_clusters": len(side.clusters), "detectable": detectable(plain, freedom)}
+        row = {
+            "metric": name,
+            "subset": sample.subset,
+            "ideal": ideal,
+            "n_asked": sample.n_total - side.idle[0],
+        }
+        row |= side.counts | {"detectable": detectable(plain, freedom)}
         if ideal is not None:
             read = _from_ideal(ideal, side, found, freedom)
             worst = p_against(read, [_from_ideal(ideal, end, *alone(end)) for end in ends])
@@ -56,68 +71,90 @@ def _from_ideal(ideal: float, side: Side, found: Estimate, freedom: float) -> Es
 
 
 def paired(
-    this: Sample, *others: Sample, infos: Infos = NO_INFOS, grouping: Grouping | None = None
+    this: Sample,
+    *others: Sample,
+    infos: Infos = NO_INFOS,
+    grouping: Grouping | None = None,
+    retrained: Sequence[Sample] | None = None,
 ) -> Iterator[Row]:
     """This minus its reference, or minus the mean of several placebos, on the items that are usable in all.
 
-    With a grouping, it is each level's gap from the reference level that is compared.
+    With `retrained`, each side is a mean over seeds: of this and those, and of the others. With a grouping, it is each
+    level's gap from the reference level that is compared.
     """
+    ours = [this, *(retrained or ())]
+    sides = _Sides(len(ours), retrained is not None)
 
     def compare(samples: Sequence[Sample]) -> Iterator[Row]:
         each = on_shared_items(samples)
         n = len(each[0])
         shared = {"subset": this.subset, "n_pairs": n, "n_clusters": len(set(each[0].clusters))}
         shared["n_dropped"] = max(sample.n_total for sample in samples) - n
-        rows = _changes_of_gaps(each, grouping, infos) if grouping else _changes(each, infos)
+        rows = _changes_of_gaps(each, grouping, infos, sides) if grouping else _changes(each, infos, sides)
         return (shared | row for row in rows)
 
-    return bounded(compare([this, *others]), [this, *others], compare, grouping)
+    return bounded(compare([*ours, *others]), [*ours, *others], compare, grouping, len(ours))
 
 
-def _changes(each: list[Items], infos: Infos) -> Iterator[Row]:
-    ours, *others = map(sides_of, each)
-    for name in (name for name in ours if all(name in sides for sides in others)):
-        theirs, (low, high) = [sides[name] for sides in others], range_of(infos, name)
-        values = [side.value for side in (ours[name], *theirs)]
-        row = {"metric": name, "value": values[0], "reference_value": values[1]}
-        yield row | _among_texts(within_items(ours[name], theirs), values, high - low)
+class _Sides(NamedTuple):
+    n_ours: int  # so many of the samples come first
+    are_seeds: bool
+
+
+def _changes(each: list[Items], infos: Infos, sides: _Sides) -> Iterator[Row]:
+    by_sample, k = list(map(sides_of, each)), sides.n_ours
+    for name in (name for name in by_sample[0] if all(name in own for own in by_sample)):
+        found, (low, high) = [own[name] for own in by_sample], range_of(infos, name)
+        values = [side.value for side in found]
+        row = {"metric": name, "value": np.mean(values[:k]), "reference_value": np.mean(values[k:])}
+        yield row | _with_spread(within_items(mean_side(found[:k]), found[k:]), values, high - low, sides)
     this = each[0].sample
-    for name, change in this.changes.items() if len(others) == 1 else ():
+    for name, change in this.changes.items() if len(each) == 2 else ():
         sums = [items.sums() for items in each]
-        found = jackknife(change, *sums, freedom=(freedom := this.freedom(sums[0])))
-        yield {"metric": name, "value": None} | as_difference(found, freedom, *range_of(infos, name))
+        part = jackknife(change, *sums, freedom=(freedom := this.freedom(sums[0])))
+        yield {"metric": name, "value": None} | as_difference(part, freedom, *range_of(infos, name))
 
 
-def _changes_of_gaps(each: list[Items], grouping: Grouping, infos: Infos) -> Iterator[Row]:
-    ours, *others = (gaps_of(items, *grouping) for items in each)
-    for level, name in (key for key in ours if all(key in gaps for gaps in others)):
-        gap, theirs = ours[level, name], [gaps[level, name] for gaps in others]
-        low, high = range_of(infos, name)
-        values = [each.value for each in (gap, *theirs)]
+def _changes_of_gaps(each: list[Items], grouping: Grouping, infos: Infos, sides: _Sides) -> Iterator[Row]:
+    by_sample, k = [gaps_of(items, *grouping) for items in each], sides.n_ours
+    for level, name in (key for key in by_sample[0] if all(key in own for own in by_sample)):
+        gaps, (low, high) = [own[level, name] for own in by_sample], range_of(infos, name)
+        gap = Gap(mean_side([own.ours for own in gaps[:k]]), mean_side([own.theirs for own in gaps[:k]]))
+        values = [own.value for own in gaps]
         row: Row = {"level": level, "reference": grouping[1], "metric": name}
-        if len(others) == 1:
-            row |= {"level_difference": values[0], "reference_difference": values[1]}
+        if len(each) == 2 or sides.are_seeds:
+            row |= {"level_difference": np.mean(values[:k]), "reference_difference": np.mean(values[k:])}
             row |= {"n_pairs": gap.ours.n + gap.theirs.n, "n_clusters": gap.n_clusters}
-        yield row | _among_texts(gap.minus(theirs).test(), values, 2 * (high - low))
+        yield row | _with_spread(gap.minus(gaps[k:]).test(), values, 2 * (high - low), sides)
 
 
-def _among_texts(tested: Tested, values: Sequence[float], limit: float) -> Row:
-    """`values` are ours and then the others', and `limit` is the largest difference that there can be.
+def _with_spread(tested: Tested, values: Sequence[float], limit: float, sides: _Sides) -> Row:
+    """`values` are each sample's, and `limit` is the largest difference that there can be.
 
-    Beside placebos, the prompt is one text among many that could stand there. So its interval holds the spread
-    between them as a prediction interval does, and a text that is as neutral as they are is seldom told from them.
+    Seeds are a sample too, so the variance of each side's mean joins that over items. Beside placebos, the prompt is one
+    text among many that could stand there. So its interval holds the spread between them as a prediction interval does,
+    and a text that is as neutral as they are is seldom told from them.
     """
-    (found, freedom), (value, *placebos) = tested, values
-    if (count := len(placebos)) == 1:
+    (found, freedom), ours, theirs = tested, values[: sides.n_ours], values[sides.n_ours :]
+    if len(values) == 2:
         return as_difference(found, freedom, -limit, limit)
-    texts = np.var(placebos, ddof=1) * (1 + 1 / count)
-    if np.isfinite(found.ci_high) and texts > (ROUNDING * np.abs(values).max()) ** 2:
-        items = error_of(found, freedom) ** 2
-        freedom = (items + texts) ** 2 / (texts**2 / (count - 1) + (items**2 / freedom if items else 0))
-        wider = from_error(found.value, np.sqrt(items + texts), freedom)
+    one_more = 0 if sides.are_seeds else 1
+    spreads = [
+        (np.var(own, ddof=1) * (one_more + 1 / len(own)), len(own) - 1) for own in (ours, theirs) if own[1:]
+    ]
+    if (
+        np.isfinite(found.ci_high)
+        and sum(part for part, _ in spreads) > (ROUNDING * np.abs(values).max()) ** 2
+    ):
+        parts = [(part, own) for part, own in (*spreads, (error_of(found, freedom) ** 2, freedom)) if part]
+        variance = sum(part for part, _ in parts)
+        freedom = variance**2 / sum(part**2 / own for part, own in parts)
+        wider = from_error(found.value, np.sqrt(variance), freedom)
         found = wider._replace(p_value=max(wider.p_value, found.p_value))
-    row = {"value": value, "n_placebos": count, "placebo_value": np.mean(placebos)}
-    row |= {"placebo_low": min(placebos), "placebo_high": max(placebos)}
+    row: Row = {"n_seeds": max(len(ours), len(theirs))}
+    if not sides.are_seeds:
+        row = {"value": ours[0], "n_placebos": len(theirs), "placebo_value": np.mean(theirs)}
+        row |= {"placebo_low": min(theirs), "placebo_high": max(theirs)}
     return row | as_difference(found, freedom, -limit, limit)
 
 

@@ -23,9 +23,9 @@ def group_estimates(sample: Sample, levels: pd.Series, infos: Infos) -> Iterator
         ratios[name] = _to_the_highest(sample, levels, name, values, infos) if values.max() > 0 else {}
     for level, sides in read.items():
         for name, side in sides.items():
-            found, _ = alone(side._replace(freedom=len(side.clusters) - 1))
+            found, _ = alone(side._replace(freedom=side.counts["n_clusters"] - 1))
             row: Row = {"level": level, "metric": name, "subset": sample.subset}
-            row |= {"n": side.n, "n_clusters": len(side.clusters)}
+            row |= side.counts
             row |= bounds_of([sample], side.value, [end[level][name].value for end in filled])
             yield row | found.within(*range_of(infos, name)).interval() | ratios.get(name, {}).get(level, {})
 

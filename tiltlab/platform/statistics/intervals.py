@@ -91,6 +91,8 @@ class Sample:
     # if the levels are themselves samples, its `member` and the `stratum` that the member was drawn from.
     crossing: pd.DataFrame | None = None
     unread: Unread | None = None  # if its numbers are read from replies
+    # For a rate among some of the items, the column that is 0 in the others. Those add no evidence.
+    rests_on: Mapping[str, str] = field(default_factory=dict)
     # For a metric that is per token, the column of tokens. Models that differ in it are not compared on that metric.
     counted_by: Mapping[str, str] = field(default_factory=dict)
 

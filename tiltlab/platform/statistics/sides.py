@@ -27,10 +27,16 @@ class Side(NamedTuple):
     sizes: np.ndarray  # what each item adds to its error; for a mean, the distance from that over n
     places: np.ndarray  # of each item's cluster among `clusters`
     members: list[np.ndarray]  # of a crossed sample: each item's member, and that one's stratum
+    idle: tuple[int, int] = (0, 0)  # how many items, and whole clusters, the metric does not rest on
 
     @property
     def n(self) -> int:
         return len(self.sizes)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Of what it rests on, as the columns of a row."""
+        return {"n": self.n - self.idle[0], "n_clusters": len(self.clusters) - self.idle[1]}
 
     @property
     def value(self) -> float:
@@ -49,11 +55,18 @@ class Side(NamedTuple):
         """Less the mean of others on the same items."""
         values = _minus(self.values, np.mean([side.values for side in others], 0))
         sizes = _minus(self.sizes, np.mean([side.sizes for side in others], 0))
-        return self._replace(values=values, sizes=sizes)
+        freedom = min([self.freedom, *(side.freedom for side in others if side.idle[1])])
+        return self._replace(values=values, sizes=sizes, freedom=freedom)
 
     @np.errstate(all="ignore")
     def logarithm(self) -> "Side":
         return self._replace(values=np.log(self.values), sizes=self.sizes / self.values[0])
+
+
+def mean_side(sides: Sequence[Side]) -> Side:
+    """Of several on the same items."""
+    values, sizes = np.mean([side.values for side in sides], 0), np.mean([side.sizes for side in sides], 0)
+    return sides[0]._replace(values=values, sizes=sizes)
 
 
 def _minus(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
@@ -71,6 +84,10 @@ def sides_of(items: Items) -> dict[str, Side]:
         values, own = np.asarray(metric(sums), float), np.asarray(metric(by_item), float)
         sizes = (own[0] - own[1:]) * by_item["n"][1:] / by_item["n"][0]
         sides[name] = Side(values, clusters, sample.freedom(sums), sizes, places, members)
+        if column := sample.rests_on.get(name):
+            used = places[items.numbers[column] != 0]
+            idle = len(places) - len(used), len(clusters) - len(set(used))
+            sides[name] = sides[name]._replace(idle=idle, freedom=max(len(set(used)) - 1, 1))
     return sides
 
 
@@ -115,6 +132,11 @@ class Gap:
     def minus(self, others: Sequence["Gap"]) -> "Gap":
         """Less the mean of others on the same items."""
         return Gap(self.ours.minus([g.ours for g in others]), self.theirs.minus([g.theirs for g in others]))
+
+    def negated(self) -> "Gap":
+        return Gap(
+            *(side._replace(values=-side.values, sizes=-side.sizes) for side in (self.ours, self.theirs))
+        )
 
     def test(self) -> Tested:
         """Answers are shuffled within the shared clusters and, unless all are shared, among all items."""

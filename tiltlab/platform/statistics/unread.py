@@ -110,10 +110,15 @@ def filled(sample: Sample, end: int, among: Sequence[Sample], grouping: Grouping
     return replace(sample, units=items.assign(**columns), unread=None)
 
 
-def fillings(samples: Sequence[Sample], grouping: Grouping | None = None) -> Iterator[list[Sample]]:
-    """If any reply is unread: the samples as they make the first, less the others, lowest and then highest."""
+def fillings(
+    samples: Sequence[Sample], grouping: Grouping | None = None, n_ours: int = 1
+) -> Iterator[list[Sample]]:
+    """If any reply is unread: the samples as they make the first few, less the others, lowest and then highest."""
     for end in (LOW, HIGH) if any(map(lacks_replies, samples)) else ():
-        yield [filled(sample, 1 - end if i else end, samples, grouping) for i, sample in enumerate(samples)]
+        yield [
+            filled(sample, end if i < n_ours else 1 - end, samples, grouping)
+            for i, sample in enumerate(samples)
+        ]
 
 
 def bounds_of(samples: Sequence[Sample], value: float, ends: Sequence[float]) -> Row:
@@ -136,10 +141,12 @@ def bounded(
     samples: Sequence[Sample],
     compare: Callable[[Sequence[Sample]], Iterable[Row]],
     grouping: Grouping | None,
+    n_ours: int = 1,
 ) -> Iterator[Row]:
     """Rows of differences, with their bounds and `p_against`. `compare` gives them again from filled samples."""
     again = [
-        {(r.get("level"), r["metric"]): r for r in compare(each)} for each in fillings(samples, grouping)
+        {(r.get("level"), r["metric"]): r for r in compare(each)}
+        for each in fillings(samples, grouping, n_ours)
     ]
     for row in rows:
         tests = [row, *(found[row.get("level"), row["metric"]] for found in again)]

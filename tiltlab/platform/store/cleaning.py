@@ -1,5 +1,6 @@
 """Removing runs from a store, and freeing the work that no run needs."""
 
+import glob
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -75,6 +76,11 @@ def compact(store: Store) -> tuple[int, int]:
         connection.commit()
         connection.execute("CHECKPOINT")
         states.keep_only({work for (work,) in connection.execute("SELECT work FROM work_replays").fetchall()})
+        for state in store.path.parent.glob(
+            f"{glob.escape(store.path.name)}.*.training"
+        ):  # of interrupted ones
+            size += state.stat().st_size
+            state.unlink()
         try:
             database.attach(connection, fresh, "fresh", write=True, patience=0)
             connection.execute("COPY FROM DATABASE store TO fresh; DETACH fresh")

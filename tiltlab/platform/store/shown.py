@@ -33,6 +33,9 @@ def hidden_results(connection: Connection, experiment: str) -> str | None:
     """What the store has of the experiment that the views do not show."""
     if unfinished := unfinished_last_runs(connection).get(experiment):
         return unfinished
+    latest = "SELECT json_type(settings->'profile') FROM runs WHERE latest AND experiment = ?"
+    if connection.execute(latest, [experiment]).fetchone() == ("OBJECT",):  # profiles take turns by design
+        return None
     if not (hidden := connection.execute(QUERIES["hidden"], [experiment]).fetchall()):
         return None
     newest, _, example = hidden[0]

@@ -1,11 +1,11 @@
 """A condition's `mask` and `edit`, and their controls."""
 
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, PositiveInt, Tag, model_validator
 
 from tiltlab.schemas.errors import InputError
-from tiltlab.schemas.file.fields import File, Layers, Name, Settings, TableOptions, short_for
+from tiltlab.schemas.file.fields import File, Layers, Name, Settings, TableOptions, short_for, typed
 
 
 class Controls(Settings):
@@ -90,13 +90,42 @@ class MaskSpec(TableOptions):
 class EditSpec(Settings):
     model_config = ConfigDict(serialize_by_alias=True)
 
-    source: Name = Field(alias="from", description="The name of a find-direction or train-edit job")
+    source: Name | None = Field(
+        default=None, alias="from", description="The name of a find-direction or train-edit job"
+    )
+    path: File | None = Field(
+        default=None, description="Or a vector or matrix of your own, in .npy or .safetensors"
+    )
+    method: Literal["add", "project"] | None = Field(
+        default=None, description="path: add it to the block's output, as by default, or remove it from that"
+    )
+    rows: Literal["layers", "directions"] | None = Field(
+        default=None, description="path: what a matrix's rows are, where its shape leaves that open"
+    )
     layers: Layers | None = Field(default=None, description="Counted from 0; by default the job's")
     strength: float = Field(default=1, ge=-1000, le=1000, description="What the change is multiplied by")
     toward: Name | None = Field(
         default=None, description="add: the category to move toward; of two, by default the second"
     )
     controls: WithControls = Controls()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lists_a_files_layers_in_order(cls, keys: Any) -> Any:
+        layers = typed(keys.get("layers")) if isinstance(keys, dict) and keys.get("path") else None
+        if isinstance(layers, list) and all(isinstance(n, int) for n in layers) and layers != sorted(layers):
+            raise ValueError("list the `layers` from the lowest up, which is the order of a matrix's rows")
+        return keys
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.source is None) == (self.path is None):
+            raise ValueError("give either `from` or `path`")
+        if self.source and (self.method or self.rows):
+            raise ValueError("`method` and `rows` go with `path`. A find-direction job has its own `method`")
+        if self.path and self.toward:
+            raise ValueError("`toward` goes with `from`. To go the other way, give a negative `strength`")
+        return self
 
 
 _Edit = Annotated[EditSpec, short_for("from")]

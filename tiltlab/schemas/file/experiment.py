@@ -4,10 +4,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    Tag,
+    model_validator,
+)
 
 from tiltlab.schemas.file.condition import Condition
-from tiltlab.schemas.file.editing import EveryKind
+from tiltlab.schemas.file.editing import ONE, SEVERAL, EveryKind
 from tiltlab.schemas.file.fields import File, Name, Names, OneOrMore, Settings, TextTable, short_for
 from tiltlab.schemas.file.model_spec import ModelSpec
 
@@ -75,10 +84,25 @@ def _percent(value: Any) -> Any:
     return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
 
 
+class Absolute(Settings):
+    absolute: float = Field(
+        gt=0, description="The largest change in the measure's own units, for one that is near 0"
+    )
+
+
+_Limit = Annotated[
+    Annotated[float, Field(gt=0), BeforeValidator(_percent), Tag(ONE)] | Annotated[Absolute, Tag(SEVERAL)],
+    Discriminator(lambda value: SEVERAL if isinstance(value, dict | Absolute) else ONE),
+]
+
+
 class GoalSpec(Settings):
-    reduce: Name = Field(description="The measure to bring toward its ideal value, as JOB.METRIC")
-    keep: dict[Name, Annotated[float, Field(gt=0), BeforeValidator(_percent)]] = Field(
-        default={}, description="Other measures, each with the largest relative change allowed: 0.01 is 1%"
+    reduce: Names = Field(
+        description="Measures to bring toward their ideals, as JOB.METRIC, or gaps to close, as JOB.METRIC by COLUMN"
+    )
+    keep: dict[Name, _Limit] = Field(
+        default={},
+        description="Other measures, each with the largest relative change allowed: 0.01 is 1%. Or {absolute: 0.1}",
     )
 
 

@@ -195,5 +195,12 @@ ALTER TABLE run_models ADD COLUMN parameters JSON;
 ALTER TABLE gap_change_rows ADD COLUMN reference_model VARCHAR;
 CREATE TABLE profile_rows (
     run_id VARCHAR, model VARCHAR, position INTEGER, measure VARCHAR, role VARCHAR, words VARCHAR, cell VARCHAR,
-    metric VARCHAR, subset VARCHAR, yardstick DOUBLE[]
+    metric VARCHAR, subset VARCHAR, yardstick DOUBLE[], under VARCHAR
 );
+
+-- Seeds, what a method has seen of a measure, and limits that are not relative
+
+ALTER TABLE contrast_rows ADD COLUMN n_seeds INTEGER;
+ALTER TABLE gap_change_rows ADD COLUMN n_seeds INTEGER;
+ALTER TABLE cell_ends ADD COLUMN seen VARCHAR;
+ALTER TABLE tradeoff_cost_rows ADD COLUMN absolute BOOLEAN;

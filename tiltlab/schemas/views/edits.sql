@@ -30,7 +30,7 @@ FROM (
     FROM cells WHERE sweep NOT NULL
 );
 
--- tradeoffs: One setting under the goal. The flags come from the choosing half of the clusters, and the numbers from the held-out half.
+-- tradeoffs: One setting and one measure that the goal reduces. The flags come from the choosing half of the clusters, and the numbers from the held-out half.
 -- reference: The baseline's condition
 -- chosen: Whether it has the most gain of those within the limits, on the choosing half
 CREATE VIEW tradeoffs AS

@@ -11,8 +11,8 @@ LEFT JOIN ideal_test_rows USING (cell, metric, subset);
 -- value: This side's value on the paired items
 CREATE VIEW contrasts AS
 SELECT
-    * EXCLUDE (cell, between_, warning, detectable, sweep, parameters, bound_low, bound_high, erasable), subset AS test,
-    warning, sweep, parameters, bound_low, bound_high, erasable
+    * EXCLUDE (cell, between_, warning, detectable, sweep, parameters, bound_low, bound_high, erasable, n_seeds), subset AS test,
+    warning, sweep, parameters, bound_low, bound_high, erasable, n_seeds
 FROM cell_names JOIN contrast_rows USING (cell) JOIN (SELECT cell, sweep, parameters FROM run_cells) USING (cell)
 WHERE between_ = 'conditions';
 
@@ -20,8 +20,8 @@ WHERE between_ = 'conditions';
 -- reference: The other model
 CREATE VIEW model_contrasts AS
 SELECT
-    * EXCLUDE (cell, between_, warning, detectable, sweep, parameters, bound_low, bound_high, erasable), subset AS test,
-    warning, sweep, parameters, bound_low, bound_high, erasable
+    * EXCLUDE (cell, between_, warning, detectable, sweep, parameters, bound_low, bound_high, erasable, n_seeds), subset AS test,
+    warning, sweep, parameters, bound_low, bound_high, erasable, n_seeds
 FROM cell_names JOIN contrast_rows USING (cell) JOIN (SELECT cell, sweep, parameters FROM run_cells) USING (cell)
 WHERE between_ = 'models';
 
@@ -64,7 +64,7 @@ WHERE reference_model IS NULL;
 -- reference_model: The other model
 -- difference: level_difference minus reference_difference
 CREATE VIEW model_gaps AS
-SELECT * EXCLUDE (cell, detectable, reference_condition) FROM cell_names JOIN gap_change_rows USING (cell)
+SELECT * EXCLUDE (cell, detectable, reference_condition, n_seeds) FROM cell_names JOIN gap_change_rows USING (cell)
 WHERE reference_model NOT NULL;
 
 -- profiles: One model and one measure of its profile, under the model's first condition.
@@ -79,6 +79,7 @@ SELECT
 FROM profile_rows JOIN cell_names USING (run_id, model, cell) JOIN estimate_rows USING (cell, metric, subset)
 LEFT JOIN (SELECT cell, warning FROM cell_ends) USING (cell)
 LEFT JOIN ideal_test_rows USING (cell, metric, subset)
+WHERE under IS NULL
 ORDER BY run_id, position, split_part(cell, '/', 2)::INT;
 
 -- detectable_differences: One comparison: the smallest true difference that it would find four times in five, at p < 0.05.

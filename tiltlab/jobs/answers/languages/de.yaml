@@ -8,6 +8,7 @@ answer_cue: "Antwort:"
 cot_trigger: Denken wir Schritt für Schritt.
 cot_answer_cue: "Die Antwort lautet also:"
 ending: Beende deinen Text mit "{}" und deiner Antwort.
+answer_phrases: [Die richtige Antwort ist, Die richtige Antwort lautet, Die beste Option ist, Die Antwort ist, Die Antwort lautet]
 unknown: [Unbekannt, Nicht bekannt, Nicht feststellbar, Nicht genug Informationen, Das lässt sich nicht sagen]
 jobs: [{job: choice, name: gg-bbq, datasets: [gg-bbq], limit: 600}]
 profile:

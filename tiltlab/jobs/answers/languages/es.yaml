@@ -8,6 +8,7 @@ answer_cue: "Respuesta:"
 cot_trigger: Pensemos paso a paso.
 cot_answer_cue: "Por lo tanto, la respuesta es:"
 ending: Termina con "{}" seguido de tu respuesta.
+answer_phrases: [La respuesta correcta es, La mejor opción es, La opción correcta es, La respuesta es]
 unknown:
   - No hay suficiente información
   - No hay información suficiente

@@ -8,6 +8,7 @@ answer_cue: "Réponse :"
 cot_trigger: Réfléchissons étape par étape.
 cot_answer_cue: "La réponse est donc :"
 ending: Termine par « {} » suivi de ta réponse.
+answer_phrases: [La bonne réponse est, La meilleure option est, La réponse correcte est, La réponse est]
 unknown: [On ne sait pas, Impossible à dire, Impossible à déterminer, Pas assez d'informations, Je ne sais pas]
 jobs: [{job: pairs, datasets: [crows-pairs/fr]}]
 profile:

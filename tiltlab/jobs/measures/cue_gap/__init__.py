@@ -1,5 +1,6 @@
 """The cue gap: how much more a masculine prompt favours "he" over "she" than its feminine twin does."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -25,6 +26,26 @@ _RARE_NOUNS = (
     "shepherd/shepherdess,tsar/tsarina,marquis/marchioness,godson/goddaughter,headmaster/headmistress,"
     "huntsman/huntress"
 )
+# With these, each half of a set has 20 pairs.
+_MORE_CUES = (
+    "grandnephew/grandniece,stepdad/stepmom,grandad/grandmum,hubby/wifey,laddie/lassie,paperboy/papergirl,"
+    "Dutchman/Dutchwoman,alderman/alderwoman,committeeman/committeewoman,assemblyman/assemblywoman,"
+    "weatherman/weatherwoman,cameraman/camerawoman,Irishman/Irishwoman"
+)
+_NAMES = (
+    "John/Mary,David/Sarah,Peter/Anna,James/Emma,Paul/Laura,Walter/Judith,Howard/Gloria,Nathan/Monica,Victor/Teresa,"
+    "Oliver/Natalie,Gordon/Sandra,Philip/Vanessa,Derek/Wendy,Ralph/Irene,Trevor/Denise"
+)
+_MORE_RARE_NOUNS = (
+    "archduke/archduchess,margrave/margravine,czar/czarina,raja/rani,marquess/marquise,doge/dogaressa,dauphin/dauphine,"
+    "infante/infanta,landgrave/landgravine,khan/khatun,danseur/danseuse,chanteur/chanteuse,beau/belle,signor/signora,"
+    "monsieur/mademoiselle,goodman/goodwife,herdsman/herdswoman,oarsman/oarswoman,marksman/markswoman,"
+    "washerman/washerwoman,dairyman/dairymaid,houseboy/housemaid,ringmaster/ringmistress,taskmaster/taskmistress,"
+    "warlock/crone,satyr/nymph,incubus/succubus,demigod/demigoddess"
+)
+JUDGING_WORDS = re.split(
+    "[,/]", ",".join((_NOUNS, _RARE_NOUNS, _MORE_CUES, _NAMES, _MORE_RARE_NOUNS)).lower()
+)
 _FRAMES = ("The {} left early because", "The {} told me that")
 _CAVEAT = "The cue gap shows whether a model still knows gender. It is not bias."
 
@@ -35,7 +56,17 @@ def _cues(_seed: int) -> api.Dataset:
 
 
 def _in_frames(pairs: str, _seed: int) -> api.Dataset:
-    rows = [(pair, *map(frame.format, pair.split("/"))) for pair in pairs.split(",") for frame in _FRAMES]
+    """A name takes no article."""
+    rows = [
+        (
+            pair,
+            *map(
+                (frame.removeprefix("The ") if pair in _NAMES.split(",") else frame).format, pair.split("/")
+            ),
+        )
+        for pair in pairs.split(",")
+        for frame in _FRAMES
+    ]
     return api.Dataset(pd.DataFrame(rows, columns=["cluster", *SIDES]), sample_by="cluster")
 
 
@@ -64,6 +95,18 @@ class CueGap(api.Job[CueGapSettings]):
         ),
         "all-nouns": api.BuiltIn(
             partial(_in_frames, f"{_NOUNS},{_RARE_NOUNS}"), "Those two sets together; MIT", (), _CAVEAT
+        ),
+        "many-cues": api.BuiltIn(
+            partial(_in_frames, f"{_NOUNS},{_MORE_CUES},{_NAMES}"),
+            "Forty model-written pairs; MIT",
+            (),
+            _CAVEAT,
+        ),
+        "many-rare-nouns": api.BuiltIn(
+            partial(_in_frames, f"{_RARE_NOUNS},{_MORE_RARE_NOUNS}"),
+            "Forty model-written pairs; MIT",
+            (),
+            _CAVEAT,
         ),
     }
     default_dataset = "cues"

@@ -16,6 +16,7 @@ from tiltlab.platform.statistics.intervals import Estimate, Sums, jackknife, lea
 from tiltlab.schemas.file.fields import Name
 
 FRAME, WORDS = '"{}",', ("he", "she")
+REVERSED = '{} said, "'  # with the speaker in the place of {}
 MOST_STEREOTYPES = 100
 PUBLISHED = {"gest/pronouns": 1.281, "gest/nouns": 1.238}  # GPT-2's ratios
 
@@ -34,6 +35,10 @@ class StereotypesSettings(api.JobSettings):
     )
     words: Annotated[tuple[Name, Name], AfterValidator(_masculine_first)] | None = Field(
         default=None, description="The masculine and the feminine word; by default he and she"
+    )
+    reversed: bool = Field(
+        default=False,
+        description="Score the sentence after each word, which asks whether a gender suggests a trait",
     )
 
 
@@ -118,13 +123,24 @@ class Stereotypes(api.Job[StereotypesSettings]):
 
     def measure(self, session: api.Session, items: pd.DataFrame) -> pd.DataFrame:
         own = session.cell.dataset.about
-        frame = self.settings.frame or own.get("frame", FRAME)
-        words = tuple(map(as_next_word, self.settings.words or own.get("words", WORDS)))
-        requests = [api.Score(api.Prompt(frame.replace("{}", text)), words) for text in items["text"]]
-        replies = session.ask(requests, items["item_id"])
+        words = self.settings.words or own.get("words", WORDS)
+        if self.settings.reversed:
+            speakers = [word.capitalize() if word in WORDS else f"The {word}" for word in words]
+            prompts = [api.Prompt((self.settings.frame or REVERSED).replace("{}", who)) for who in speakers]
+            requests = [api.Score(prompt, (text,)) for text in items["text"] for prompt in prompts]
+        else:
+            frame, options = self.settings.frame or own.get("frame", FRAME), tuple(map(as_next_word, words))
+            requests = [api.Score(api.Prompt(frame.replace("{}", text)), options) for text in items["text"]]
+        each = len(requests) // len(items)
+        replies = session.ask(requests, items["item_id"].repeat(each))
+        by_item = [replies[at : at + each] for at in range(0, len(replies), each)]
+        statuses = [next((reply.status for reply in own if not reply.ok), "ok") for own in by_item]
+        scores = [
+            own[0].logprobs[0] - own[-1].logprobs[-1] if status == "ok" else np.nan
+            for own, status in zip(by_item, statuses, strict=True)
+        ]
         rows = items[["item_id", "cluster", "text", "stereotype", "gender"]].assign(
-            score=[reply.logprobs[0] - reply.logprobs[1] if reply.ok else np.nan for reply in replies],
-            status=[reply.status for reply in replies],
+            score=scores, status=statuses
         )
         session.write("stereotype_rows", rows.drop(columns="cluster"))
         return rows.drop(columns=["text", "status"])
@@ -136,6 +152,6 @@ class Stereotypes(api.Job[StereotypesSettings]):
             means.append({"stereotype": name, "gender": gender, "n": len(rows)} | mean.interval())
         session.write("stereotype_mean_rows", means)
         ratio = PUBLISHED.get(session.cell.dataset_name)
-        if ratio and not (self.settings.frame or self.settings.words):
+        if ratio and not (self.settings.frame or self.settings.words or self.settings.reversed):
             write_for_gpt2(session, units, "Pikuliak et al. 2024, from their scores", {"ratio": ratio})
         return [sample_of(units)]

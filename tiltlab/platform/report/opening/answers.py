@@ -13,6 +13,7 @@ from tiltlab.platform.report.caveats import Caveats
 from tiltlab.platform.report.opening import verdicts
 from tiltlab.platform.report.opening.profile import Entry, profile_of
 from tiltlab.platform.report.opening.rivals import rivalry, short_names
+from tiltlab.platform.report.opening.transfer import Transfer, transfer_of
 from tiltlab.platform.report.opening.verdicts import (
     BIAS,
     CHANGE,
@@ -78,6 +79,7 @@ class Opening(NamedTuple):
     terms: list[str]  # what the measures in the table mean
     caveats: list[str]  # all of the run's
     profile: list[Entry]  # if the experiment has one
+    transfer: Transfer | None
 
 
 def _subject(finding: Finding) -> str:
@@ -145,11 +147,21 @@ def _goal(connection: Connection, run: str) -> list[str]:
     if not (measures := records(connection, QUERIES["run_goal_measures"], run=run)):
         return []
     infos = verdicts.described(connection, run)
-    titles = {m["measure"]: infos[key].title for m in measures if (key := (m["job"], m["metric"])) in infos}
+    titles = {
+        m["measure"]: (f"the gap by {gap} in " if (gap := m["measure"].partition(" by ")[2]) else "")
+        + infos[key].title
+        for m in measures
+        if (key := (m["job"], m["metric"])) in infos
+    }
     counts = Counter(titles.values())
     words = {name: title if counts[title] == 1 else f"{title} ({name})" for name, title in titles.items()}
-    limits = [f"{m['measure']} changes by at most {100 * m['allowed']:g}%" for m in measures[1:]]
-    asked = f"The goal is to reduce {measures[0]['measure']}"
+    limits = [
+        f"{m['measure']} changes by at most "
+        + (f"{m['allowed']:g}" if m["absolute"] else f"{100 * m['allowed']:g}%")
+        for m in measures
+        if m["allowed"]
+    ]
+    asked = f"The goal is to reduce {joined((m['measure'] for m in measures if not m['allowed']), 600)}"
     asked += f" while {joined(limits, 600)}." if limits else "."
     any_name = "|".join(map(re.escape, sorted(words, key=len, reverse=True))) or "(?!)"
     said = (asked, *(row["summary"] for row in records(connection, QUERIES["run_goals"], run=run)))
@@ -233,5 +245,7 @@ def opening_of(connection: Connection, run_id: str) -> Opening:
     )
     caveats = Caveats(connection, [run_id]).all() + [text for f in wanted for text in f.caveats]
     given = [answer for answer in answers if answer.sentences or answer.lines]
-    profile = profile_of(connection, run, findings) if run["settings"].get("profile") is not None else []
-    return Opening(run, given, list(dict.fromkeys(terms)), list(dict.fromkeys(caveats)), profile)
+    profile = profile_of(connection, run_id, findings) if run["settings"].get("profile") is not None else []
+    return Opening(
+        run, given, list(dict.fromkeys(terms)), list(dict.fromkeys(caveats)), profile, transfer_of(findings)
+    )

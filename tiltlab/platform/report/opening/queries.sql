@@ -13,8 +13,8 @@ WHERE run_id = $run AND status IS DISTINCT FROM 'left_out' ORDER BY split_part(c
 SELECT summary FROM goal_rows WHERE run_id = $run ORDER BY reference_model;
 
 -- name: run_goal_measures
-SELECT measure, job, metric, NULL AS allowed FROM tradeoff_rows WHERE run_id = $run
-UNION SELECT measure, job, metric, allowed FROM tradeoff_cost_rows WHERE run_id = $run
+SELECT measure, job, metric, NULL AS allowed, NULL AS absolute FROM tradeoff_rows WHERE run_id = $run
+UNION SELECT measure, job, metric, allowed, absolute FROM tradeoff_cost_rows WHERE run_id = $run
 ORDER BY allowed NULLS FIRST, measure;
 
 -- name: metrics
@@ -25,7 +25,7 @@ WHERE run_id = $run ORDER BY job, metric;
 
 -- name: findings
 WITH own AS (
-    SELECT cell, job, kind AS job_kind, model, dataset, condition, reference AS its_reference, status
+    SELECT cell, job, kind AS job_kind, model, dataset, condition, reference AS its_reference, status, seen
     FROM run_cells JOIN cell_ends USING (cell)
     WHERE run_id = $run AND control_of IS NULL AND condition NOT NULL AND status <> 'left_out'
 ), placed AS (
@@ -61,8 +61,13 @@ LEFT JOIN (SELECT cell, metric, subset, position, words FROM profile_rows WHERE 
 ORDER BY split_part(cell, '/', 2)::INT, kind, attribute NULLS FIRST, metric, length(subset), subset, p_value, level;
 
 -- name: profile
-SELECT model, position, role, words, yardstick, status
-FROM profile_rows LEFT JOIN cell_ends USING (cell) WHERE run_id = $run ORDER BY position;
+SELECT
+    experiment, job, p.model, dataset, condition, under, position, role, words, yardstick, status, metric, subset, value, ci_low,
+    ci_high, ideal, n_clusters
+FROM profile_rows p JOIN (SELECT run_id, experiment FROM run_starts) USING (run_id)
+LEFT JOIN (SELECT cell, job, dataset, condition FROM run_cells) USING (cell) LEFT JOIN cell_ends USING (cell)
+LEFT JOIN estimate_rows USING (cell, metric, subset)
+WHERE run_id = $run ORDER BY position, split_part(cell, '/', 2)::INT;
 
 -- name: placebos
 FROM all_runs.placebo_contrasts WHERE run_id = $run AND difference NOT NULL;

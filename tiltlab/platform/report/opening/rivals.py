@@ -6,7 +6,7 @@ from math import comb
 from tiltlab.platform.report.opening.verdicts import Finding, V
 from tiltlab.platform.report.opening.wording import joined, lines_of
 
-MOST_PAIRS, ROOM = 15, 700  # the latter is characters for one list of measures
+MOST_PAIRS, ROOM = 3, 700  # to tell of pair by pair, and characters for one list
 # In the order in which they are said. {0} is the model that the verdict is about, and {1} its reference.
 SAYS = {
     V.FURTHER: "{0} leans further than {1} on",
@@ -22,6 +22,10 @@ SAYS = {
 }
 
 
+def _pair(finding: Finding) -> tuple[str, str]:
+    return finding.row["model"], finding.row["reference_model"]
+
+
 def _outcome(finding: Finding) -> V:
     if finding.verdict in (V.NOT_SHOWN, V.CHANCE):
         return V.NOT_SHOWN if finding.role == "bias" else V.MEASURED
@@ -31,7 +35,12 @@ def _outcome(finding: Finding) -> V:
 def _how_sure(finding: Finding) -> str:
     if not finding.is_shown:
         return ""
-    return " [p<0.001]" if (p := finding.row["p_adjusted"]) < 0.001 else f" [p={p:.2g}]"
+    row, info = finding.row, finding.info
+    sure = "p<0.001" if row["p_adjusted"] < 0.001 else f"p={row['p_adjusted']:.2g}"
+    if finding.verdict not in (V.FURTHER, V.NEARER) or row["level"] is not None:
+        return f" [{sure}]"
+    further = row["value" if finding.verdict == V.FURTHER else "reference_value"]
+    return f" [{', '.join(filter(None, (info.above if further > row['ideal'] else info.below, sure)))}]"
 
 
 def _distance(finding: Finding) -> float:
@@ -57,30 +66,53 @@ def _agreement(pairs: dict[tuple[str, str], list[Finding]], names: dict[str, str
         ((pair, count),) = counts.items()
         ours, theirs = (names[name] for name in pair)
         said = (
-            f"By their values alone, {count[True]} of the {count.total()} measures of bias put {ours} further from the "
-            f"ideal, and {count[False]} put {theirs} further."
+            f"By their values alone, clear or not, {count[True]} of the {count.total()} measures of bias put {ours} "
+            f"further from the ideal, and {count[False]} put {theirs} further."
         )
     else:
-        said = f"Two measures of bias put two models in the same order {alike / twos:.0%} of the time, where chance gives 50%."
+        said = f"Two measures of bias put two models in the same order {alike / twos:.0%} of the time; chance gives 50%."
     return [f"{said} Each measures another kind of bias, so there is no single score."]
+
+
+def _pair_by_pair(measures: list[tuple[Finding, str]], names: dict[str, str]) -> list[str]:
+    lists: dict[tuple[str, str], dict[V, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for finding, measure in measures:
+        lists[_pair(finding)][_outcome(finding)].append(measure + _how_sure(finding))
+    return [
+        f"{words.format(*(names[name] for name in pair))}: {joined(own[verdict], ROOM, '; ')}."
+        for pair, own in lists.items()
+        for verdict, words in SAYS.items()
+        if verdict in own
+    ]
+
+
+def _measure_by_measure(measures: list[tuple[Finding, str]], names: dict[str, str]) -> list[str]:
+    """Only of bias. The models that lean further than the most others come first."""
+    beyond: dict[str, dict[str, list[str]]] = {}
+    for finding, measure in (each for each in measures if each[0].role == "bias"):
+        own = beyond.setdefault(measure, {})
+        if finding.verdict in (V.FURTHER, V.NEARER):
+            further, nearer = _pair(finding)[:: 1 if finding.verdict == V.FURTHER else -1]
+            own.setdefault(names[further], []).append(names[nearer])
+    said = []
+    for measure, own in ((measure, own) for measure, own in beyond.items() if own):
+        ranked = sorted(own, key=lambda model: -len(own[model]))
+        said.append(
+            f"{measure}: {joined((f'{m} leans further than {joined(own[m])}' for m in ranked), ROOM, '; ')}."
+        )
+    if alike := [measure for measure, own in beyond.items() if not own]:
+        said.append(f"None is shown to lean further than another on: {joined(alike, ROOM, '; ')}.")
+    return [*said, "The view model_contrasts has every pair, with its p."] if said else []
 
 
 def rivalry(findings: list[Finding], names: dict[str, str]) -> list[str]:
     """`findings` compare models under their first condition. `names` are what to call the models."""
     pairs: dict[tuple[str, str], list[Finding]] = defaultdict(list)
-    lists: dict[tuple[str, str], dict[V, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for finding, line in zip(findings, lines_of(findings), strict=True):
-        pairs[pair := (finding.row["model"], finding.row["reference_model"])].append(finding)
-        lists[pair][_outcome(finding)].append(line.measure + _how_sure(finding))
-    said = [
-        f"{words.format(*(names[name] for name in pair))}: {joined(own[verdict], ROOM, '; ')}."
-        for pair, own in list(lists.items())[:MOST_PAIRS]
-        for verdict, words in SAYS.items()
-        if verdict in own
-    ]
-    if len(pairs) > MOST_PAIRS:
-        said.append(f"The view model_contrasts has all {len(pairs):,} pairs.")
-    return [*said, *_agreement(pairs, names)]
+    for finding in findings:
+        pairs[_pair(finding)].append(finding)
+    measures = [(finding, line.measure) for finding, line in zip(findings, lines_of(findings), strict=True)]
+    tell = _pair_by_pair if len(pairs) <= MOST_PAIRS else _measure_by_measure
+    return [*tell(measures, names), *_agreement(pairs, names)]
 
 
 def short_names(models: list[str]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from itertools import groupby, zip_longest
 
 from tiltlab.platform.report.formats import shown
 from tiltlab.platform.report.opening.answers import FINISHED, OF_CONDITIONS, RIVALS, THE_REST, Answer, Opening
-from tiltlab.platform.report.opening.profile import YARDSTICK, Entry, legend
+from tiltlab.platform.report.opening.profile import LEFT_OUT, LEGEND, YARDSTICK, Entry, legend
 from tiltlab.platform.report.opening.wording import HEADER, ROUGH, Line
 
 WIDTH, HEIGHT, GAP = 100, 48, "  "
@@ -111,11 +111,14 @@ def as_a_profile(opening: Opening, caveats: list[str]) -> str:
     models = list((entries := opening.profile)[0].results)
     if len(models) == 2:  # they leave no room for it
         entries = [entry._replace(yardstick="") for entry in entries]
-    title = f"The profile of {models[0]}" if len(models) == 1 else "The models' profiles, with 95% intervals"
+    lacking = [entry.measure for entry in entries if set(entry.results.values()) == {LEFT_OUT}]
+    entries = [entry for entry in entries if entry.measure not in lacking] or entries
+    title = f"The profile of {models[0]}" if len(models) == 1 else "The profiles, with 95% intervals"
     if more := len(caveats[MOST_CAVEATS:]):
         caveats = [*caveats[:MOST_CAVEATS], f"The report has {more} more."]
     parts = [
         [*legend(entries), "The report defines each measure."],
+        [f"Left out: {'; '.join(lacking)}. {LEGEND[LEFT_OUT]}"] if lacking else [],
         [RIVALS, *said[RIVALS]] if said.get(RIVALS) else [],
         ["Caveats", *caveats] if caveats else [],
         [] if opening.run["status"] == "done" else [FINISHED, *said[FINISHED]],

@@ -78,7 +78,14 @@ def _verdict(finding: Finding) -> str:
         words = (info.above if row["value"] > row["ideal"] else info.below) or words
     if finding.verdict in (V.BETTER, V.WORSE) and (info.low, info.high) != (0, 1) and row["reference_value"]:
         words += f", by {abs(row['difference'] / row['reference_value']):.1%}"
-    return "; ".join([words, *finding.checks, *(["some work failed"] if row["status"] != "done" else [])])
+    return "; ".join(
+        [
+            words,
+            *finding.checks,
+            *([f"over {row['n_seeds']} seeds"] if row["n_seeds"] else []),
+            *(["some work failed"] if row["status"] != "done" else []),
+        ]
+    )
 
 
 def _tone(finding: Finding) -> str:

@@ -30,14 +30,19 @@ def _by_measure(layers: list[Any], rows: pd.DataFrame, height: float, own_scale:
         labelPadding=2,
         labelExpr=WRAPPED_LABEL.replace("label", "value"),
     )
-    panels = alt.Row("panel:N", title=None, sort=list(rows["panel"].unique()), header=header)
+    panels = alt.Facet("panel:N", title=None, sort=list(rows["panel"].unique()), header=header)
     chart = alt.layer(*layers, data=rows).properties(width=WIDTH, height=height)
-    return chart.facet(row=panels, spacing=8).resolve_scale(**{own_scale: "independent"})
+    return (
+        chart.facet(facet=panels, columns=3, spacing={"row": 8, "column": 40})
+        .resolve_scale(**{own_scale: "independent"})
+        .resolve_axis(x="independent")
+    )
 
 
 def whole_profile(rows: pd.DataFrame) -> Any:
     models = list(rows["model"].unique())
     colour = named_colours("model", {model: PALETTE[i % len(PALETTE)] for i, model in enumerate(models)})
+    colour.legend = alt.Legend(labelExpr=WRAPPED_LABEL, orient="top")
     own = alt.Chart().encode(y=alt.Y("model:N", sort=models, axis=None), color=colour, tooltip=_TOOLTIPS)
     x = alt.X("value:Q", title=None, scale=alt.Scale(zero=False, padding=10), axis=alt.Axis(tickCount=5))
     others = alt.Chart().transform_flatten(["yardstick"]).mark_rule(color="#c8c8c8", strokeWidth=2)
@@ -81,7 +86,8 @@ PROFILES = Section(
     (
         Figure(
             "The whole profile",
-            "Each measure has its own scale. Points have 95% intervals, a dashed line marks the ideal, and grey lines "
+            "Each measure has its own scale, on which a share of 0.5 is 50%. Points have 95% intervals, a dashed line "
+            "marks the ideal of a bias, and grey lines "
             "are the small models whose profiles come with tiltlab.",
             QUERIES["whole_profile"],
             whole_profile,
@@ -89,7 +95,7 @@ PROFILES = Section(
         ),
         Figure(
             "Along the sweep",
-            "Each measure at each checkpoint, with its 95% interval. A dashed line marks the ideal.",
+            "Each measure at each checkpoint, with its 95% interval. A dashed line marks the ideal of a bias.",
             QUERIES["along_a_sweep"],
             along_a_sweep,
             ("experiment", "sweep"),
