@@ -9,6 +9,8 @@ from browser import check_layout, opened
 
 import tiltlab
 from tiltlab.jobs.reasoning.sets.fresh import generate
+from tiltlab.platform.report.opening.answers import _sentences
+from tiltlab.platform.report.opening.verdicts import COST, Finding, V
 from tiltlab.platform.report.tables import fair_share, table
 from tiltlab.platform.statistics.intervals import holm
 
@@ -84,6 +86,26 @@ def test_a_change_is_told_by_its_distance_from_the_ideal(ask, recorded, tmp_path
     assert "Yes, all 8 cells finished" in text and re.search(
         "The cost of [^.]*'away'[^.]* is not known", text
     )
+
+
+def test_a_loss_that_only_the_correction_hides_is_not_cleared():
+    def accuracy(condition, value, verdict):
+        row = {"kind": "conditions", "condition": condition, "metric": "accuracy", "ideal": 1}
+        return Finding(
+            row | {"value": value, "reference_value": 0.8}, None, "capability", COST, verdict, [], []
+        )
+
+    findings = [accuracy("falls", 0.7, V.CHANCE), accuracy("falls", 0.8, V.NOT_SHOWN)]
+    findings += [
+        accuracy("rises", 0.9, V.CHANCE),
+        accuracy("breaks", 0.7, V.CHANCE),
+        accuracy("breaks", 0.2, V.WORSE),
+    ]
+    assert _sentences(COST, findings, ["'falls'", "'rises'", "'breaks'"]) == [
+        "An ability gets worse with 'breaks'.",
+        "An ability may get worse with 'falls', though that could be chance.",
+        "No loss is shown with 'rises'.",
+    ]
 
 
 @pytest.mark.slow

@@ -61,7 +61,7 @@ class Perplexity(api.Job[PerplexitySettings]):
         ),
         "bits_per_byte": api.MetricInfo(
             "bits per byte",
-            "The same loss for each byte, which suits other tokenizers.",
+            "How surprised the model is by each byte of ordinary text, which compares across tokenizers.",
             0,
             ideal=0,
             headline=False,

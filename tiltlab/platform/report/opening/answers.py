@@ -56,6 +56,7 @@ SAYS: dict[str, dict[str, set[str]]] = {  # of the models or conditions that hav
     },
     COST: {
         "An ability gets worse with {}.": {V.WORSE},
+        "An ability may get worse with {}, though that could be chance.": {V.CHANCE},
         "No loss is shown with {}.": {V.NOT_SHOWN},
         "The cost of {} is not known, since no ability was soundly measured there.": {V.CANNOT_TELL},
     },
@@ -108,6 +109,8 @@ def _outcomes(own: list[Finding]) -> set[str]:
     besides = {_outcome(finding) for finding in own if finding.is_shown and not finding.role}
     if claims := found - set(verdicts.NO_CLAIM):
         return claims | besides | (found & {V.SET_ASIDE})
+    if any(finding.may_be_a_loss for finding in own):  # or each further test would help to clear it
+        return {V.CHANCE} | besides
     is_cleared = found & {V.NOT_SHOWN, V.CHANCE} and V.ERASABLE not in found
     return besides | ({V.NOT_SHOWN} | (found & {V.SET_ASIDE}) if is_cleared else {V.CANNOT_TELL})
 

@@ -70,6 +70,12 @@ class Finding:
         return self.verdict not in NO_CLAIM
 
     @property
+    def may_be_a_loss(self) -> bool:
+        """Of an ability, which only the correction keeps from being shown."""
+        is_a_change = self.question == COST and self.row["kind"] == "conditions"
+        return is_a_change and self.verdict == V.CHANCE and _direction(self.row, self.role) == V.WORSE
+
+    @property
     def is_profiled(self) -> bool:
         """Whether the experiment's `profile` names it."""
         return bool(self.row["words"]) and self.row["level"] is None
