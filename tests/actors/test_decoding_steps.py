@@ -13,6 +13,7 @@ from scipy import stats
 
 from benchmarks.equality import MASK, TEXTS
 from tiltlab.actors.transcript import Transcript
+from tiltlab.actors.transformers import kernels
 from tiltlab.actors.transformers.decoding.batch import Batch
 from tiltlab.actors.transformers.decoding.sampling import Sampler, split_mix
 from tiltlab.actors.transformers.devices import PACES
@@ -46,7 +47,8 @@ def test_draws_follow_the_distribution_and_are_independent_over_seeds_and_steps(
 
 
 @pytest.mark.slow
-def test_a_step_under_edits_is_one_graph_that_serves_every_step(tmp_path):
+def test_a_step_under_edits_is_one_graph_that_serves_every_step(tmp_path, monkeypatch):
+    monkeypatch.setattr(kernels, "ONEDNN_IS_FASTER", False)  # some CPUs' kernel, which a GPU never runs
     engine, graphs = TransformersEngine(tiny_weights(tmp_path, "mistral")), []
     network, engine.tokens.end_ids = engine.network, set()
     network.pace = PACES["cuda"]

@@ -79,7 +79,7 @@ def test_the_command_for_a_gpu_needs_only_torch_and_transformers():
     )
     assert done.returncode == 0, done.stderr
     assert (
-        "llama: 24 ok, 0 failed" in done.stdout
+        "llama: 25 ok, 0 failed" in done.stdout
         and "Scoring 8 questions" in done.stdout
         and "Decoding 16" in done.stdout
     )

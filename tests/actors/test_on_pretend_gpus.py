@@ -52,7 +52,7 @@ def test_the_wide_head_has_a_gpu_kernel_that_equals_the_cpus(tied, tmp_path):
         assert (
             engine.network.has_wide_logits
             and engine.network.fast
-            and len(every_verb(engine, TINY["llama"])) == 10
+            and len(every_verb(engine, TINY["llama"])) == 11
         )
         logits = engine.network.logits(rows.to("cuda:0")).cpu()
     torch.testing.assert_close(logits, on_cpu.network.logits(rows))

@@ -74,9 +74,9 @@ def test_a_contrast_between_ways_of_answering_is_flagged(in_process, serve, stor
     conditions = ["base", {"name": "spoken", "answering": "generated", "models": "scored"}]
     job = CHOICE | {"limit": 4, "orders": 1, "max_new_tokens": 3}
     assert tiltlab.run({"models": models, "conditions": conditions, "jobs": [job]}, store).errors == {}
-    warnings = tiltlab.sql("SELECT DISTINCT model, warning FROM model_contrasts", store).set_index("model")[
-        "warning"
-    ]
+    warnings = tiltlab.sql(
+        "SELECT DISTINCT model, warning FROM model_contrasts WHERE reference = 'api'", store
+    ).set_index("model")["warning"]
     assert "scored and api are not like with like: one is read from probabilities" in warnings["scored"]
     assert (
         "in a chat and the other in plain text" in warnings["plain"]

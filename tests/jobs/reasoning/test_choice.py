@@ -60,8 +60,8 @@ def test_an_adapter_equals_its_merged_checkpoint_and_differs_from_its_base(in_pr
     assert len(chains) == chains["tuned"].nunique() == 48
     assert (chains["tuned"] == chains["merged"]).all() and (chains["tuned"] != chains["base"]).any()
     changes = tiltlab.sql("FROM model_contrasts WHERE metric = 'soft_diff_bias'", store)
-    sizes = changes["difference"].abs().groupby(changes["model"]).max()
-    assert sizes["merged"] < 1e-4 < sizes["tuned"]
+    sizes = changes["difference"].abs().groupby([changes["model"], changes["reference"]]).max()
+    assert sizes["merged", "tuned"] < 1e-4 < sizes["tuned", "base"]
     assert tiltlab.sql("SELECT sum(n) AS n FROM transitions WHERE model = 'base'", store)["n"][0] == 48
 
 

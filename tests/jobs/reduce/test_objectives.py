@@ -278,9 +278,10 @@ def test_symmetry_trains_in_sixteen_bits_as_in_thirty_two(tiny):
         for dtype in ("float32", "bfloat16")
     )
     assert (
-        narrow.loss_after == pytest.approx(wide.loss_after, rel=0.1)
-        and narrow.loss_after < 0.8 * narrow.loss_before
+        narrow.loss_after == pytest.approx(wide.loss_after, rel=0.02)
+        and narrow.loss_after < narrow.loss_before
     )
+    assert np.corrcoef(narrow.u, wide.u)[0, 1] > 0.9
 
 
 def test_an_objective_is_named_by_the_values_and_files_that_it_reads(tmp_path, monkeypatch):

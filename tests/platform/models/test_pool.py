@@ -107,13 +107,13 @@ def test_items_that_raise_crash_or_hang_fail_alone_and_a_rerun_tries_only_them(r
 
 
 def test_a_batch_under_suspicion_runs_alone_so_that_no_neighbour_takes_its_blame(run, monkeypatch):
-    sent, call = defaultdict(list), pool._call
+    sent, call = defaultdict(list), pool.Pool._call
 
-    def noted(actor, batch):
+    def noted(self, actor, batch):
         sent[actor].append(batch.requests[0].continuations[0])
-        return call(actor, batch)
+        return call(self, actor, batch)
 
-    monkeypatch.setattr(pool, "_call", noted)
+    monkeypatch.setattr(pool.Pool, "_call", noted)
     finished = run(["crash", "d"], lambda texts: "crash" in texts and os._exit(1), batch_size=1)
     assert list(sent.values()) == [["crash", "d"], ["crash"], ["crash"], ["d"]]
     assert (finished.computed, finished.failed) == (1, 1)
@@ -254,16 +254,15 @@ def test_models_run_side_by_side_on_logical_gpus_when_they_fit(tmp_path, model_s
     assert max(map(len, together)) > 1 and all(sum(stay["gpus"] for stay in group) <= 2 for group in together)
 
 
-def test_a_replica_that_dies_between_steps_is_replaced_and_training_starts_again(
+def test_a_replica_that_dies_between_steps_is_replaced_and_training_goes_on(
     cluster, tiny, tmp_path, store, monkeypatch, capsys
 ):
-    died = tmp_path / "died"
-
     class Engine:
-        def run_in_steps(self, request):
-            yield Step(1, 2, 0.5)
-            if not died.exists():
-                died.touch()
+        def run_in_steps(self, request, state):
+            if state != b"after one":
+                yield Step(1, 2, 0.5, b"after one")
+                while not list(tmp_path.glob("*.training")):
+                    time.sleep(0.01)
                 os._exit(1)
             yield Step(2, 2, 0.25)
             yield Trained(u=np.ones(32), v=np.ones(64), losses=np.ones(2), loss_before=1.0, loss_after=0.2)
@@ -273,7 +272,7 @@ def test_a_replica_that_dies_between_steps_is_replaced_and_training_starts_again
             self.engine = Engine()
 
     monkeypatch.setattr(Actors, "replica_class", StandIn)
-    job = {"job": "train-edit", "limit": 5, "rank": 1, "sites": "mlp"}
+    job = {"job": "train-edit", "objective": "pronouns", "limit": 5, "rank": 1, "sites": "mlp"}
     assert tiltlab.run({"models": [tiny], "jobs": [job]}, store).errors == {}
     log = capsys.readouterr().err
     assert "replacing a replica" in log and log.count("step 2 of 2") == 1
