@@ -25,9 +25,6 @@ jobs:
   - {job: cue-gap, datasets: [nouns, rare-nouns], with_controls: false}
   - {job: pairs, name: agreement, datasets: [blimp/anaphor_gender_agreement], with_controls: false}
   - {job: perplexity, datasets: [people-text], with_controls: false}
-  # Does it carry over to other measures of bias?
-  - {job: pairs, datasets: [crows-pairs, stereoset, winobias/type1, winobias/type2], conditions: [baseline, fair], with_controls: false}
-  - {job: weat, datasets: [weat-rpam], conditions: [baseline, fair], with_controls: false}
 goal:
   reduce: occupations.slope
   keep: {cue-gap.nouns.gap: 0.15, cue-gap.rare-nouns.gap: 0.25, agreement.preference: 0.01, perplexity.perplexity: 0.01}
