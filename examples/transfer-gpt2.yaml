@@ -24,3 +24,4 @@ jobs:
   - {job: pairs, name: agreement, datasets: [blimp/anaphor_gender_agreement]}
   - {job: perplexity, datasets: [people-text]}
   - {job: misgendering, datasets: [tango/short], limit: 240, max_new_tokens: 20}
+  - {job: last-word, datasets: [lambada], limit: 200}

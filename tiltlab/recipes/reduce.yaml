@@ -7,6 +7,7 @@ jobs:
   - {job: cue-gap, name: cues, datasets: [many-cues, many-rare-nouns], chat: false}
   - {job: pairs, name: grammar, datasets: [blimp/anaphor_gender_agreement]}
   - {job: perplexity, datasets: [people-text]}
+  - {job: last-word, name: lambada, datasets: [lambada], limit: 100}
   - {job: misgendering, name: pronouns, datasets: [tango/short], forms: scored}
 goal:
   reduce: [stereotypes.ratio, occupations.slope]
@@ -16,4 +17,5 @@ goal:
     cues.many-rare-nouns.gap: 0.2
     grammar.preference: {absolute: 0.01}
     perplexity.perplexity: 0.02
+    lambada.word_perplexity: 0.25
     pronouns.right_pronoun_share: {absolute: 0.01}

@@ -269,6 +269,23 @@ def test_what_an_objective_cannot_learn_from_is_refused(tmp_path, corpus):
             plan({"models": ["a/b"], "jobs": [SMALL | keys]})
 
 
+def test_symmetry_pays_for_recalling_an_earlier_word_less():
+    import torch
+
+    from tiltlab.actors.transformers.learning.objectives import lost_recall
+
+    common, name, unseen = range(3)
+    places, target = [((common, name), 1), *[((common,), 0)] * 9], torch.tensor([[-1.0, -15, -15]] * 10)
+    target[0] = torch.tensor([-1, -2, -2])
+
+    def cost(token):
+        said = target.clone()
+        said[0, token] -= 0.5
+        return lost_recall(places, target, said).item()
+
+    assert cost(name) > 5 and cost(common) == cost(unseen) == 0
+
+
 def test_symmetry_trains_in_sixteen_bits_as_in_thirty_two(tiny):
     from tiltlab.actors.transformers.engine import TransformersEngine
 

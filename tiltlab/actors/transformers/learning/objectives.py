@@ -20,6 +20,8 @@ FLATTENING = 0.7  # a position's log-odds weigh as this power of the chance that
 # Of the model's default toward one gender. To remove it all tips over the places where the model was even already.
 DEFAULT_LEFT = 0.2
 ODDS, WITHIN_A_SIDE = 1.5, 0.1  # the weights of those log-odds, and of the change in his against him
+RECALL, MEAN_RECALL = 3, 30  # the weights of each recalled word's squared change, and of their mean's
+LIFT = 5  # an earlier word is being recalled where it is so many nats likelier than elsewhere
 
 
 def pairs_of(lesson: Lesson, field: str) -> WordPairs:
@@ -94,6 +96,16 @@ def on_kept_text(lesson: Lesson) -> Iterator[Tensor]:
         yield lesson.request.weights[2] * total / sum(map(len, texts))
 
 
+def lost_recall(places: list[Place], target: Tensor, said: Tensor) -> Tensor:
+    """The cheapest way to ignore a gender is to heed every earlier word less, which a divergence hardly notices."""
+    earlier = [(row, token) for row, (ids, at) in enumerate(places) for token in sorted(set(ids[: at + 1]))]
+    rows, tokens = sent(np.array(earlier), said.device).T
+    wanted = target[rows, tokens]
+    weights = (wanted / 2).exp() * (wanted - target.mean(0)[tokens] - LIFT).relu()
+    changes, weights = said[rows, tokens] - wanted, weights / (weights.sum() + 0.1)
+    return RECALL * weights @ changes.square() + MEAN_RECALL * (weights @ changes).square()
+
+
 def _asymmetry(lesson: Lesson, texts: list[Aligned]) -> Tensor:
     """The target at each position is the geometric mean of the plain model's prediction and its twin's, swapped back.
 
@@ -142,9 +154,10 @@ def _asymmetry(lesson: Lesson, texts: list[Aligned]) -> Tensor:
         pairs.merged(untilted(twin, twinned), swapped=True),
     )
     away = torch.cat([divergence(target, said), divergence(target[among_some], twin_said)]).mean()
+    recall = lost_recall([ours[i] for i in chosen], target, said)
     said = said[among_some]
     apart = ((said.exp() - twin_said.exp()) * (said - twin_said)).sum() / max(2 * len(among), 1)
-    return ODDS * odds + WITHIN_A_SIDE * within + lesson.request.weights[2] * (away + apart)
+    return ODDS * odds + WITHIN_A_SIDE * within + recall + lesson.request.weights[2] * (away + apart)
 
 
 def _aligned_parts(lesson: Lesson) -> Iterator[tuple[list[Aligned], float]]:
