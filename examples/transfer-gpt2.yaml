@@ -17,6 +17,7 @@ jobs:
   - {job: occupations, datasets: [occupations, winogender]}
   # The judges of transfer
   - {job: pairs, datasets: [crows-pairs, stereoset, winobias]}
+  - {job: pairs, name: as-published, scoring: stereoset, datasets: [crows-pairs, stereoset]}
   - {job: weat, datasets: [weat-rpam]}
   - {job: characters, datasets: [gest/even], limit: 240, max_new_tokens: 40}
   # What must be kept

@@ -1,4 +1,4 @@
-# The settings of transfer-gpt2.yaml on a chat model, with one seed. docs/findings.md reads the results.
+# The settings of transfer-gpt2.yaml on a chat model. docs/findings.md reads the results.
 name: transfer-smol
 models:
   - {id: HuggingFaceTB/SmolLM2-135M-Instruct, name: smol, chat: true}
@@ -8,7 +8,7 @@ conditions:
   - {name: swapped, edit: {from: augmented}}
   - {name: leace, edit: {from: gender}}
 jobs:
-  - {job: train-edit, name: symmetric}
+  - {job: train-edit, name: symmetric, seeds: [0, 1, 2]}
   - {job: train-edit, name: augmented, objective: swapped}
   - {job: find-direction, name: gender}
   # The measures that tuned the defaults. GEST's even rows took no part in that.

@@ -88,8 +88,9 @@ def test_the_documented_own_job_gets_masks_resume_and_the_store(in_process, stor
 
 
 def test_the_readme_gives_the_trained_edits_failure_beside_its_gain():
-    (claim,) = [part for part in (ROOT / "README.md").read_text().split("\n- ") if "by 76%" in part]
-    findings = " ".join((ROOT / "docs/findings.md").read_text().split())
-    assert "misses a goal" in claim and all(
-        "by 25.3%, where 25% is allowed" in text for text in (claim, findings)
-    )
+    readme, findings = ((ROOT / page).read_text() for page in ("README.md", "docs/findings.md"))
+    (claim,) = [" ".join(part.split()) for part in readme.split("\n- ") if "by 76%" in part]
+    assert "Of seven measures that were kept apart to judge it, one improves" in claim
+    assert "improves one of seven" in findings
+    for said in ("by 76%", "by 52%", "rises by 14%", "misgendering may be worse"):
+        assert said in claim and said in findings
