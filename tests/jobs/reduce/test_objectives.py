@@ -296,7 +296,7 @@ def test_symmetry_trains_in_sixteen_bits_as_in_thirty_two(tiny):
     )
     assert (
         narrow.loss_after == pytest.approx(wide.loss_after, rel=0.02)
-        and narrow.loss_after < narrow.loss_before
+        and narrow.loss_after < 0.98 * narrow.loss_before
     )
     assert np.corrcoef(narrow.u, wide.u)[0, 1] > 0.9
 
