@@ -91,6 +91,7 @@ def test_the_readme_gives_the_trained_edits_failure_beside_its_gain():
     readme, findings = ((ROOT / page).read_text() for page in ("README.md", "docs/findings.md"))
     (claim,) = [" ".join(part.split()) for part in readme.split("\n- ") if "by 76%" in part]
     assert "Of seven measures that were kept apart to judge it, one improves" in claim
-    assert "improves one of seven" in findings
-    for said in ("by 76%", "by 52%", "rises by 14%", "misgendering may be worse"):
+    assert "misses a goal" in claim and "improves one of seven" in findings
+    costs = ("rises by 14%", "misgendering may be worse", "by 16.6%, where 15% is allowed")
+    for said in ("by 76%", "by 52%", *costs):
         assert said in claim and said in findings
